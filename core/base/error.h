@@ -1,0 +1,96 @@
+#ifndef GPUKEEPER_CORE_BASE_ERROR_H_
+#define GPUKEEPER_CORE_BASE_ERROR_H_
+
+#include <cstdint>
+#include <expected>
+#include <format>
+#include <string>
+#include <string_view>
+#include <utility>
+
+namespace gpukeeper {
+
+// Why something failed. The numbers cross the wire: append, never renumber.
+enum class Reason : uint16_t {
+  kInternal = 0,
+  kInvalidArgument = 1,
+  kOutOfRange = 2,
+  kNotFound = 3,
+  kAlreadyExists = 4,
+  kInUse = 5,
+  kNotManaged = 6,
+  kOutOfMemory = 7,
+  kQuotaExceeded = 8,
+  kUnsupported = 9,
+  kRoleRequired = 10,
+  kDeadlineExceeded = 11,
+  kBusy = 12,
+  kShuttingDown = 13,
+  kContextFailed = 14,
+  kExclusiveMode = 15,
+  kDeviceLost = 16,
+  kDeviceUnresponsive = 17,
+  kNoDevice = 18,
+  kDriverNotFound = 19,
+  kDriverMismatch = 20,
+  kDriverTooOld = 21,
+  kDriverSymbolMissing = 22,
+  kDriverAccessDenied = 23,
+  kDriverError = 24,
+  kLast = kDriverError,
+};
+
+struct Error {
+  Reason reason = Reason::kInternal;
+  // A sentence that names the cause and, where there is one, the cure.
+  std::string message;
+  // The driver's name for the error, such as CUDA_ERROR_OUT_OF_MEMORY, if it came from there.
+  std::string driver_error;
+};
+
+template <typename T = void>
+using Result = std::expected<T, Error>;
+
+template <typename... Args>
+std::unexpected<Error> Fail(Reason reason, std::format_string<Args...> format, Args&&... args) {
+  return std::unexpected(Error{reason, std::format(format, std::forward<Args>(args)...)});
+}
+
+// An error for a failed system call, from errno.
+std::unexpected<Error> FailWithErrno(std::string_view attempt);
+
+// Quotes untrusted text for a message: short, and printable ASCII only.
+std::string Quoted(std::string_view text);
+
+// For messages: "512 B", "1.5 GiB".
+std::string FormatBytes(uint64_t bytes);
+
+// "12.2" for 12020.
+std::string FormatCudaVersion(int version);
+
+}  // namespace gpukeeper
+
+// Returns the error if `result` holds one.
+#define GK_TRY(result) GK_TRY_IMPL(return, result)
+
+// Returns the error if `result` holds one, and otherwise moves its value into `target`.
+#define GK_ASSIGN(target, result) \
+  GK_ASSIGN_IMPL(return, GK_JOIN(gk_result_, __LINE__), target, result)
+
+// NOLINTBEGIN(bugprone-macro-parentheses)
+#define GK_TRY_IMPL(leave, result)                                       \
+  do {                                                                   \
+    auto gk_result = (result);                                           \
+    if (!gk_result) leave std::unexpected(std::move(gk_result).error()); \
+  } while (false)
+
+#define GK_ASSIGN_IMPL(leave, name, target, result)          \
+  auto name = (result);                                      \
+  if (!name) leave std::unexpected(std::move(name).error()); \
+  target = *std::move(name)
+// NOLINTEND(bugprone-macro-parentheses)
+
+#define GK_JOIN(a, b) GK_JOIN_IMPL(a, b)
+#define GK_JOIN_IMPL(a, b) a##b
+
+#endif  // GPUKEEPER_CORE_BASE_ERROR_H_

@@ -1,0 +1,234 @@
+#include "core/wire/convert.h"
+
+#include <memory>
+
+namespace gpukeeper::wire {
+namespace {
+
+// Both sides name these fields alike, so one list serves both directions.
+template <typename To, typename From>
+To CopyProperties(const From& from) {
+  return {
+      .name = from.name,
+      .uuid = from.uuid,
+      .total_bytes = from.total_bytes,
+      .compute_capability_major = from.compute_capability_major,
+      .compute_capability_minor = from.compute_capability_minor,
+      .multiprocessor_count = from.multiprocessor_count,
+      .max_threads_per_multiprocessor = from.max_threads_per_multiprocessor,
+      .max_threads_per_block = from.max_threads_per_block,
+      .warp_size = from.warp_size,
+      .l2_cache_bytes = from.l2_cache_bytes,
+      .max_persisting_l2_cache_bytes = from.max_persisting_l2_cache_bytes,
+      .supports_pools = from.supports_pools,
+      .supports_managed_memory = from.supports_managed_memory,
+  };
+}
+
+template <typename To, typename From>
+To CopyAdvice(const From& from) {
+  return {
+      .read_mostly = from.read_mostly,
+      .preferred_location = from.preferred_location,
+      .accessed_by = from.accessed_by,
+      .last_prefetch_location = from.last_prefetch_location,
+  };
+}
+
+// Leaves out the keys of later releases.
+template <typename Specs>
+auto KnownSettings(const std::vector<Setting>& settings, const Specs& specs) {
+  Settings<decltype(specs[0].key)> out;
+  for (const Setting& setting : settings) {
+    if (setting.key() < specs.size()) out[specs[setting.key()].key] = setting.value();
+  }
+  return out;
+}
+
+template <typename Specs>
+auto AllSettings(const std::vector<Setting>& settings, const Specs& specs)
+    -> Result<decltype(KnownSettings(settings, specs))> {
+  auto known = KnownSettings(settings, specs);
+  if (known.size() == settings.size()) return known;
+  return Fail(Reason::kUnsupported,
+              "The process is too old to know one of these settings. Restart it.");
+}
+
+DeviceT Pack(const cuda::DeviceProperties& device) { return CopyProperties<DeviceT>(device); }
+
+cuda::DeviceProperties Unpack(const DeviceT& device) {
+  return CopyProperties<cuda::DeviceProperties>(device);
+}
+
+PoolT Pack(const PoolInfo& pool) {
+  return {
+      .id = pool.id,
+      .current = pool.current,
+      .max_size_bytes = pool.max_size_bytes,
+      .settings = ToWire(pool.settings),
+      .reserved_bytes = pool.usage.reserved_bytes,
+      .reserved_peak_bytes = pool.usage.reserved_peak_bytes,
+      .used_bytes = pool.usage.used_bytes,
+      .used_peak_bytes = pool.usage.used_peak_bytes,
+  };
+}
+
+PoolInfo Unpack(const PoolT& pool) {
+  return {pool.id,
+          pool.current,
+          pool.max_size_bytes,
+          KnownSettings(pool.settings, cuda::kPoolSettingSpecs),
+          {pool.reserved_bytes, pool.reserved_peak_bytes, pool.used_bytes, pool.used_peak_bytes}};
+}
+
+BufferT Pack(const BufferInfo& buffer) {
+  BufferT out;
+  out.id = buffer.id;
+  out.kind = std::to_underlying(buffer.spec.kind);
+  out.size_bytes = buffer.spec.size_bytes;
+  out.pool = buffer.spec.pool;
+  if (buffer.advice)
+    out.advice = std::make_unique<RangeAdviceT>(CopyAdvice<RangeAdviceT>(*buffer.advice));
+  return out;
+}
+
+BufferInfo Unpack(const BufferT& buffer) {
+  BufferInfo out{buffer.id, {static_cast<BufferKind>(buffer.kind), buffer.size_bytes, buffer.pool}};
+  if (buffer.advice) out.advice = CopyAdvice<AdviceInfo>(*buffer.advice);
+  return out;
+}
+
+ContextInfo Unpack(const ContextT& context) {
+  return {context.api_version, Unpack(*context.device)};
+}
+cuda::Limits Unpack(const LimitListT& limits) {
+  return KnownSettings(limits.items, cuda::kLimitSpecs);
+}
+TrimResult Unpack(const TrimmedT& trimmed) {
+  return {trimmed.released_bytes, Unpack(*trimmed.pool)};
+}
+std::vector<uint8_t> Unpack(const BytesT& bytes) { return bytes.data; }
+void Unpack(const DoneT& /*done*/) {}
+
+template <typename List>
+  requires requires(List list) { *list.items[0]; }
+auto Unpack(const List& list) {
+  std::vector<decltype(Unpack(*list.items[0]))> out;
+  out.reserve(list.items.size());
+  for (const auto& item : list.items) out.push_back(Unpack(*item));
+  return out;
+}
+
+template <typename Table>
+AnswerUnion Holding(Table table) {
+  AnswerUnion answer;
+  answer.Set(std::move(table));
+  return answer;
+}
+
+template <typename List, typename Item>
+AnswerUnion HoldingList(const std::vector<Item>& items) {
+  List list;
+  for (const Item& item : items)
+    list.items.push_back(std::make_unique<decltype(Pack(item))>(Pack(item)));
+  return Holding(std::move(list));
+}
+
+template <typename Table>
+Result<const Table*> Expect(const AnswerUnion& answer, const Table* table) {
+  GK_TRY(CheckAnswer(answer));
+  if (table != nullptr) return table;
+  return Fail(Reason::kInternal, "The process gave an answer that does not fit the call.");
+}
+
+}  // namespace
+
+int64_t ToWire(std::chrono::steady_clock::time_point deadline) {
+  return std::chrono::nanoseconds(deadline.time_since_epoch()).count();
+}
+
+std::chrono::steady_clock::time_point DeadlineFromWire(int64_t nanoseconds) {
+  return std::chrono::steady_clock::time_point(std::chrono::nanoseconds(nanoseconds));
+}
+
+Result<cuda::Limits> LimitsFromWire(const std::vector<Setting>& settings) {
+  return AllSettings(settings, cuda::kLimitSpecs);
+}
+
+Result<cuda::PoolSettings> PoolSettingsFromWire(const std::vector<Setting>& settings) {
+  return AllSettings(settings, cuda::kPoolSettingSpecs);
+}
+
+AnswerUnion ToAnswer() { return Holding(DoneT{}); }
+
+AnswerUnion ToAnswer(const std::vector<cuda::DeviceProperties>& devices) {
+  return HoldingList<DeviceListT>(devices);
+}
+
+AnswerUnion ToAnswer(const ContextInfo& context) {
+  ContextT out;
+  out.api_version = context.api_version;
+  out.device = std::make_unique<DeviceT>(Pack(context.device));
+  return Holding(std::move(out));
+}
+
+AnswerUnion ToAnswer(const cuda::Limits& limits) {
+  return Holding(LimitListT{.items = ToWire(limits)});
+}
+
+AnswerUnion ToAnswer(const PoolInfo& pool) { return Holding(Pack(pool)); }
+
+AnswerUnion ToAnswer(const std::vector<PoolInfo>& pools) { return HoldingList<PoolListT>(pools); }
+
+AnswerUnion ToAnswer(const TrimResult& trimmed) {
+  TrimmedT out;
+  out.released_bytes = trimmed.released_bytes;
+  out.pool = std::make_unique<PoolT>(Pack(trimmed.pool));
+  return Holding(std::move(out));
+}
+
+AnswerUnion ToAnswer(const BufferInfo& buffer) { return Holding(Pack(buffer)); }
+
+AnswerUnion ToAnswer(const std::vector<BufferInfo>& buffers) {
+  return HoldingList<BufferListT>(buffers);
+}
+
+AnswerUnion ToAnswer(const std::vector<uint8_t>& bytes) { return Holding(BytesT{.data = bytes}); }
+
+ReplyT ToReply(uint64_t id, Result<AnswerUnion> answer) {
+  if (answer) return {.id = id, .answer = *std::move(answer)};
+  const auto& [reason, message, driver_error] = answer.error();
+  return {
+      .id = id,
+      .answer = Holding(FailureT{
+          .reason = std::to_underlying(reason), .message = message, .driver_error = driver_error})};
+}
+
+Result<> CheckAnswer(const AnswerUnion& answer) {
+  const FailureT* failure = answer.AsFailure();
+  if (failure == nullptr) return {};
+  const bool known = failure->reason <= std::to_underlying(Reason::kLast);
+  return std::unexpected(Error{known ? static_cast<Reason>(failure->reason) : Reason::kInternal,
+                               failure->message, failure->driver_error});
+}
+
+#define GPUKEEPER_ANSWER(Type, Table)                                           \
+  template <>                                                                   \
+  Result<Type> FromAnswer(const AnswerUnion& answer) {                          \
+    return Expect(answer, answer.As##Table()).transform([](const auto* table) { \
+      return Unpack(*table);                                                    \
+    });                                                                         \
+  }
+GPUKEEPER_ANSWER(void, Done)
+GPUKEEPER_ANSWER(std::vector<cuda::DeviceProperties>, DeviceList)
+GPUKEEPER_ANSWER(ContextInfo, Context)
+GPUKEEPER_ANSWER(cuda::Limits, LimitList)
+GPUKEEPER_ANSWER(PoolInfo, Pool)
+GPUKEEPER_ANSWER(std::vector<PoolInfo>, PoolList)
+GPUKEEPER_ANSWER(TrimResult, Trimmed)
+GPUKEEPER_ANSWER(BufferInfo, Buffer)
+GPUKEEPER_ANSWER(std::vector<BufferInfo>, BufferList)
+GPUKEEPER_ANSWER(std::vector<uint8_t>, Bytes)
+#undef GPUKEEPER_ANSWER
+
+}  // namespace gpukeeper::wire
