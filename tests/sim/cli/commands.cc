@@ -1,0 +1,117 @@
+#include "tests/sim/cli/commands.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+#include <format>
+#include <print>
+#include <utility>
+
+#include "tests/sim/node/node.h"
+
+namespace gpukeeper::sim {
+namespace {
+
+// Indexed by GpuFault and DriverFault.
+constexpr std::array<std::string_view, 5> kGpuFaults = {"none", "lost", "hang", "exclusive",
+                                                        "prohibited"};
+constexpr std::array<std::string_view, 3> kDriverFaults = {"none", "no-driver", "mismatch"};
+
+template <typename Fault>
+std::optional<Fault> ParseFault(const auto& names, std::string_view kind) {
+  const auto* found = std::ranges::find(names, kind);
+  if (found == names.end()) return std::nullopt;
+  return static_cast<Fault>(found - names.begin());
+}
+
+std::string DescribeGpu(const Node& node, int gpu) {
+  std::string processes;
+  for (const ProcessUse& use : node.Processes(gpu)) {
+    processes += std::format(R"({}{{"pid": {}, "bytes": {}, "has_context": {}}})",
+                             processes.empty() ? "" : ", ", use.pid, use.bytes, use.has_context);
+  }
+  return std::format(
+      R"({{"index": {}, "uuid": "{}", "fault": "{}", "free_bytes": {}, "used_bytes": {}, "processes": [{}]}})",
+      gpu, node.UuidText(gpu), kGpuFaults.at(std::to_underlying(node.fault(gpu).load())),
+      node.FreeBytes(gpu), node.UsedBytes(gpu), processes);
+}
+
+}  // namespace
+
+// NOLINTBEGIN(concurrency-mt-unsafe): this program has one thread.
+Outcome RunOnNode(const std::filesystem::path& folder, std::vector<std::string> command) {
+  if (const auto node = Node::Open(folder); !node) return std::unexpected(node.error());
+  const std::filesystem::path libraries =
+      std::filesystem::read_symlink("/proc/self/exe").parent_path().parent_path() /
+      "lib/gpukeeper/sim";
+  // Without them, the program would run on the machine's real driver.
+  for (const char* library : {"libcuda.so.1", "libnvidia-ml.so.1"}) {
+    if (!std::filesystem::exists(libraries / library)) {
+      return std::unexpected(
+          std::format("{} is missing; keep the package's bin and lib folders together",
+                      (libraries / library).native()));
+    }
+  }
+  if (libraries.native().find_first_of(":;") != std::string::npos) {
+    return std::unexpected(
+        std::format("{} cannot go on the library path; move the package to a path without : or ;",
+                    libraries.native()));
+  }
+  std::string search_path = libraries;
+  if (const char* rest = std::getenv("LD_LIBRARY_PATH"); rest != nullptr && *rest != '\0') {
+    search_path += std::format(":{}", rest);
+  }
+  setenv("LD_LIBRARY_PATH", search_path.c_str(), 1);
+  setenv(kNodeVariable, std::filesystem::absolute(folder).c_str(), 1);
+
+  std::vector<char*> arguments(command.size() + 1);
+  std::ranges::transform(command, arguments.begin(), [](std::string& word) { return word.data(); });
+  execvp(arguments[0], arguments.data());
+  return std::unexpected(
+      std::format("could not run {}: {}", command[0], std::generic_category().message(errno)));
+}
+// NOLINTEND(concurrency-mt-unsafe)
+
+Outcome SetFault(const std::filesystem::path& folder, const std::string& gpu,
+                 const std::string& kind) {
+  const auto node = Node::Open(folder);
+  if (!node) return std::unexpected(node.error());
+  const auto gpu_fault = ParseFault<GpuFault>(kGpuFaults, kind);
+  const auto driver_fault = ParseFault<DriverFault>(kDriverFaults, kind);
+  if (!gpu_fault && !driver_fault) {
+    return std::unexpected(
+        std::format("there is no fault '{}'; a GPU takes {::s}, and 'all' also {::s}", kind,
+                    kGpuFaults, std::span(kDriverFaults).subspan(1)));
+  }
+  if (!gpu_fault && gpu != "all")
+    return std::unexpected(std::format("'{}' affects the whole node; give 'all' as the GPU", kind));
+
+  const int count = (*node)->config().gpu_count;
+  bool found = false;
+  for (int index = 0; index < count; ++index) {
+    if (gpu != "all" && gpu != std::to_string(index)) continue;
+    found = true;
+    if (gpu_fault) (*node)->fault(index) = *gpu_fault;
+  }
+  if (!found)
+    return std::unexpected(
+        std::format("there is no GPU '{}'; give 0 to {}, or 'all'", gpu, count - 1));
+  if (driver_fault && gpu == "all") (*node)->driver_fault() = *driver_fault;
+  return {};
+}
+
+Outcome PrintStatus(const std::filesystem::path& folder) {
+  const auto node = Node::Open(folder);
+  if (!node) return std::unexpected(node.error());
+  std::print(R"({{"fault": "{}", "gpus": [)",
+             kDriverFaults.at(std::to_underlying((*node)->driver_fault().load())));
+  for (int gpu = 0; gpu < (*node)->config().gpu_count; ++gpu) {
+    std::print("{}\n  {}", gpu > 0 ? "," : "", DescribeGpu(**node, gpu));
+  }
+  std::println("\n]}}");
+  return {};
+}
+
+}  // namespace gpukeeper::sim

@@ -1,0 +1,182 @@
+#include "tests/sim/node/node.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <format>
+#include <fstream>
+#include <random>
+#include <thread>
+
+namespace gpukeeper::sim {
+namespace {
+
+constexpr const char* kStateFile = "node.state";
+// The byte after the processes' own, which is locked around each decision.
+constexpr int kDecisionByte = kMaxProcesses;
+
+flock ByteLock(int16_t type, int byte) {
+  return {.l_type = type, .l_whence = SEEK_SET, .l_start = byte, .l_len = 1};
+}
+
+void SetLock(int file, int16_t type, int byte) {
+  flock lock = ByteLock(type, byte);
+  while (fcntl(file, F_OFD_SETLKW, &lock) != 0 && errno == EINTR) {
+  }
+}
+
+// Makes a check and the change that follows it one step for all processes.
+class Decision {
+ public:
+  explicit Decision(int file) : file_(file) { SetLock(file_, F_WRLCK, kDecisionByte); }
+  Decision(const Decision&) = delete;
+  Decision& operator=(const Decision&) = delete;
+  ~Decision() { SetLock(file_, F_UNLCK, kDecisionByte); }
+
+ private:
+  int file_;
+};
+
+std::unexpected<std::string> SystemError(std::string_view attempt,
+                                         const std::filesystem::path& path) {
+  return std::unexpected(std::format("could not {} {}: {}", attempt, path.native(),
+                                     std::generic_category().message(errno)));
+}
+
+}  // namespace
+
+std::expected<void, std::string> Node::Create(const std::filesystem::path& folder,
+                                              const NodeConfig& config) {
+  std::error_code error;
+  std::filesystem::create_directories(folder, error);
+  if (error)
+    return std::unexpected(
+        std::format("could not create {}: {}", folder.native(), error.message()));
+  const std::filesystem::path path = folder / kStateFile;
+  if (std::filesystem::exists(path, error)) {
+    return std::unexpected(
+        std::format("{} already holds a node; remove it, or pick another folder", folder.native()));
+  }
+
+  const auto state = std::make_unique<NodeState>();
+  state->magic = NodeState::kMagic;
+  state->config = config;
+  std::random_device random;
+  for (GpuState& gpu : state->gpus) std::ranges::generate(gpu.uuid, std::ref(random));
+  std::ofstream file(path, std::ios::binary | std::ios::noreplace);
+  if (!file.write(reinterpret_cast<const char*>(state.get()), sizeof(NodeState)).flush()) {
+    return SystemError("write", path);
+  }
+  return {};
+}
+
+std::expected<std::unique_ptr<Node>, std::string> Node::Open(const std::filesystem::path& folder) {
+  const std::filesystem::path path = folder / kStateFile;
+  const int file = open(path.c_str(), O_RDWR | O_CLOEXEC);
+  if (file < 0 && errno == ENOENT) {
+    return std::unexpected(
+        std::format("{} holds no node; make one with 'gpukeeper-sim create'", folder.native()));
+  }
+  if (file < 0) return SystemError("open", path);
+
+  void* mapped = lseek(file, 0, SEEK_END) == sizeof(NodeState)
+                     ? mmap(nullptr, sizeof(NodeState), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0)
+                     : MAP_FAILED;
+  std::unique_ptr<Node> node(
+      new Node(file, mapped == MAP_FAILED ? nullptr : static_cast<NodeState*>(mapped)));
+  if (node->state_ == nullptr || node->state_->magic != NodeState::kMagic ||
+      node->config().gpu_count < 1 || node->config().gpu_count > kMaxGpus) {
+    return std::unexpected(std::format(
+        "{} is damaged or of another version; remove it and create the node again", path.native()));
+  }
+  return node;
+}
+
+std::unique_ptr<Node> Node::FromEnvironment() {
+  const char* folder = secure_getenv(kNodeVariable);
+  return folder != nullptr ? Open(folder).value_or(nullptr) : nullptr;
+}
+
+Node::~Node() {
+  if (state_ != nullptr) munmap(state_, sizeof(NodeState));
+  close(file_);
+}
+
+std::string Node::UuidText(int gpu) const {
+  std::string text = "GPU-";
+  for (const uint8_t byte : uuid(gpu)) text += std::format("{:02x}", byte);
+  for (const size_t dash : {12, 17, 22, 27}) text.insert(dash, "-");
+  return text;
+}
+
+std::vector<ProcessUse> Node::Processes(int gpu) const {
+  std::vector<ProcessUse> uses;
+  for (int slot = 0; slot < kMaxProcesses && state_->processes[slot].pid != 0; ++slot) {
+    const ProcessState& process = state_->processes[slot];
+    const ProcessUse use{process.pid, process.bytes.at(gpu), process.contexts.at(gpu) > 0};
+    if ((use.bytes > 0 || use.has_context) && IsLive(slot)) uses.push_back(use);
+  }
+  return uses;
+}
+
+uint64_t Node::UsedBytes(int gpu) const {
+  uint64_t used = 0;
+  for (const ProcessUse& use : Processes(gpu)) used += use.bytes;
+  return std::min(used, config().memory_bytes);
+}
+
+uint64_t Node::FreeBytes(int gpu) const { return config().memory_bytes - UsedBytes(gpu); }
+
+GpuFault Node::AwaitGpu(int gpu) const {
+  while (true) {
+    const GpuFault now = fault(gpu);
+    if (now != GpuFault::kHang) return now;
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  }
+}
+
+bool Node::Join() {
+  const Decision decision(file_);
+  // Always the lowest free slot, so that the first one never used ends a search.
+  for (int slot = 0; slot < kMaxProcesses; ++slot) {
+    if (IsLive(slot)) continue;
+    slot_ = slot;
+    std::ranges::fill(self().bytes, 0);
+    std::ranges::fill(self().contexts, 0);
+    self().pid = getpid();
+    SetLock(file_, F_WRLCK, slot);
+    return true;
+  }
+  return false;
+}
+
+bool Node::Take(int gpu, uint64_t bytes) {
+  const Decision decision(file_);
+  if (bytes > FreeBytes(gpu)) return false;
+  self().bytes.at(gpu) += bytes;
+  return true;
+}
+
+void Node::Give(int gpu, uint64_t bytes) { self().bytes.at(gpu) -= bytes; }
+
+bool Node::AddContext(int gpu) {
+  const Decision decision(file_);
+  const GpuFault mode = fault(gpu);
+  const bool taken =
+      self().contexts.at(gpu) == 0 && std::ranges::any_of(Processes(gpu), &ProcessUse::has_context);
+  if (mode == GpuFault::kProhibited || (mode == GpuFault::kExclusive && taken)) return false;
+  ++self().contexts.at(gpu);
+  return true;
+}
+
+void Node::RemoveContext(int gpu) { --self().contexts.at(gpu); }
+
+bool Node::IsLive(int slot) const {
+  flock lock = ByteLock(F_WRLCK, slot);
+  return slot == slot_ || (fcntl(file_, F_OFD_GETLK, &lock) == 0 && lock.l_type != F_UNLCK);
+}
+
+}  // namespace gpukeeper::sim

@@ -1,0 +1,57 @@
+#ifndef GPUKEEPER_TESTS_SIM_NODE_STATE_H_
+#define GPUKEEPER_TESTS_SIM_NODE_STATE_H_
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+
+namespace gpukeeper::sim {
+
+inline constexpr uint64_t kMiB = 1 << 20;
+inline constexpr int kMaxGpus = 16;
+inline constexpr int kMaxProcesses = 1024;
+
+// What an H200 keeps for itself, on top of the memory that can be allocated.
+inline constexpr uint64_t kDriverReservedBytes = 644939776;
+
+enum class GpuFault : uint32_t { kNone, kLost, kHang, kExclusive, kProhibited };
+enum class DriverFault : uint32_t { kNone, kNotLoaded, kMismatch };
+
+struct GpuState {
+  std::array<uint8_t, 16> uuid;
+  std::atomic<GpuFault> fault;
+};
+
+struct ProcessState {
+  std::atomic<int32_t> pid;
+  std::array<std::atomic<uint64_t>, kMaxGpus> bytes;
+  std::array<std::atomic<uint32_t>, kMaxGpus> contexts;
+};
+
+// What is fixed when a node is created.
+struct NodeConfig {
+  int gpu_count = 1;
+  // For each GPU, what can be allocated.
+  uint64_t memory_bytes = 0;
+  // The driver's branch, such as 580, and the CUDA version that it supports.
+  int driver_branch = 580;
+  int cuda_version = 13000;
+  // CUDA then numbers the GPUs in the opposite order to NVML.
+  bool reverse_cuda_order = false;
+};
+
+// The file that every process on a node maps.
+struct NodeState {
+  // Its last byte is the layout's version.
+  static constexpr std::array<char, 8> kMagic = {'G', 'K', 'N', 'O', 'D', 'E', 0, 1};
+
+  std::array<char, 8> magic;
+  NodeConfig config;
+  std::atomic<DriverFault> driver_fault;
+  std::array<GpuState, kMaxGpus> gpus;
+  std::array<ProcessState, kMaxProcesses> processes;
+};
+
+}  // namespace gpukeeper::sim
+
+#endif  // GPUKEEPER_TESTS_SIM_NODE_STATE_H_
