@@ -1,0 +1,61 @@
+#include "server/daemon/admission/admission.h"
+
+#include "core/executor/resources.h"
+#include "server/daemon/admission/host_memory.h"
+
+namespace gpukeeper {
+
+Async<> Admission::CheckShared(std::string gpu) const {
+  GK_CO_ASSIGN(const std::shared_ptr<Gpu> found, co_await inventory_->Find(gpu));
+  const Result<nvml::ComputeMode> mode = co_await found->ReadComputeMode();
+  if (!mode && mode.error().reason != Reason::kUnsupported) co_return std::unexpected(mode.error());
+  if (mode == nvml::ComputeMode::kExclusiveProcess) {
+    co_return Fail(
+        Reason::kExclusiveMode,
+        "GPU {} is in exclusive-process mode, where a hosted context would lock workloads "
+        "out. Use a GPU in the default compute mode.",
+        found->index());
+  }
+  if (mode == nvml::ComputeMode::kProhibited) {
+    co_return Fail(Reason::kExclusiveMode,
+                   "GPU {} is in the prohibited compute mode. Use a GPU in the default one.",
+                   found->index());
+  }
+  co_return Result<>();
+}
+
+Async<Booking> Admission::BookAllocation(std::string gpu, uint64_t bytes) {
+  Ledger& ledger = ledgers_[gpu];
+  if (bytes == 0 || ledger.managed_bytes() == 0) co_return ledger.BookUnchecked(bytes);
+  co_return co_await Book(gpu, Ledger::Use::kAllocation, bytes);
+}
+
+Async<Booking> Admission::BookManagedBuffer(std::string gpu, uint64_t bytes) {
+  return Book(std::move(gpu), Ledger::Use::kManagedBuffer, bytes);
+}
+
+Async<Booking> Admission::BookPrefetch(std::string home, std::string destination, uint64_t bytes) {
+  if (destination == kHostLocation) {
+    GK_CO_TRY(CheckHostHasRoom(bytes));
+    co_return Booking();
+  }
+  if (destination == home) co_return co_await Book(home, Ledger::Use::kBookedRange, bytes);
+  GK_CO_TRY(co_await CheckShared(destination));
+  co_return co_await Book(destination, Ledger::Use::kAllocation, bytes);
+}
+
+uint64_t Admission::AvailableBytes(const std::string& gpu, uint64_t free_bytes) const {
+  const auto ledger = ledgers_.find(gpu);
+  return SaturatingSubtract(free_bytes,
+                            ledger == ledgers_.end() ? 0 : ledger->second.managed_bytes());
+}
+
+Async<Booking> Admission::Book(std::string gpu, Ledger::Use use, uint64_t bytes) {
+  GK_CO_ASSIGN(const std::shared_ptr<Gpu> found, co_await inventory_->Find(gpu));
+  Ledger& ledger = ledgers_[gpu];
+  const Ledger::Mark mark = ledger.mark();
+  GK_CO_ASSIGN(const nvml::Memory memory, co_await found->ReadMemory());
+  co_return ledger.Book(use, bytes, memory.free_bytes, mark);
+}
+
+}  // namespace gpukeeper

@@ -1,0 +1,38 @@
+#ifndef GPUKEEPER_SERVER_DAEMON_ADMISSION_ADMISSION_H_
+#define GPUKEEPER_SERVER_DAEMON_ADMISSION_ADMISSION_H_
+
+#include <map>
+#include <string>
+
+#include "server/daemon/admission/ledger.h"
+#include "server/daemon/devices/inventory.h"
+
+namespace gpukeeper {
+
+// Decides whether the daemon may take something on a GPU, from live readings. GPUs go by UUID.
+class Admission {
+ public:
+  explicit Admission(const Inventory& inventory) : inventory_(&inventory) {}
+
+  // Fails with kExclusiveMode where a context of ours would lock a workload out.
+  Async<> CheckShared(std::string gpu) const;
+
+  // Keep each booking until the driver has answered, or for a managed buffer until it is freed.
+  Async<Booking> BookAllocation(std::string gpu, uint64_t bytes);
+  Async<Booking> BookManagedBuffer(std::string gpu, uint64_t bytes);
+  // For a range of a buffer on `home`. The destination is a GPU or kHostLocation.
+  Async<Booking> BookPrefetch(std::string home, std::string destination, uint64_t bytes);
+
+  // What is left of `free_bytes` after the daemon's promises.
+  uint64_t AvailableBytes(const std::string& gpu, uint64_t free_bytes) const;
+
+ private:
+  Async<Booking> Book(std::string gpu, Ledger::Use use, uint64_t bytes);
+
+  const Inventory* inventory_;
+  std::map<std::string, Ledger> ledgers_;
+};
+
+}  // namespace gpukeeper
+
+#endif  // GPUKEEPER_SERVER_DAEMON_ADMISSION_ADMISSION_H_

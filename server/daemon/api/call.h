@@ -1,0 +1,54 @@
+#ifndef GPUKEEPER_SERVER_DAEMON_API_CALL_H_
+#define GPUKEEPER_SERVER_DAEMON_API_CALL_H_
+
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "server/daemon/api/names.h"
+#include "server/daemon/contexts/registry.h"
+#include "server/daemon/workers/property_cache.h"
+
+namespace gpukeeper {
+
+// The libraries behind the services.
+struct Backend {
+  Loop& loop;
+  Inventory& inventory;
+  PropertyCache& properties;
+  Admission& admission;
+  ContextRegistry& contexts;
+};
+
+// What a handler knows of its call, besides the request.
+struct Call : Backend {
+  Deadline deadline;
+  // Whether the method is one that a viewer may call. Those keep no context alive.
+  bool only_looks;
+};
+
+// Resolves the GPU in a name. It does not look for the context.
+Async<ContextKey> ResolveKey(const Call& call, ResourceName name);
+
+// The running context that a request names.
+struct Target {
+  ContextKey key;
+  // The pool's or buffer's id, if the name has one.
+  std::string id;
+  std::shared_ptr<Session> session;
+  Deadline deadline;
+  Cleanup in_use;
+
+  template <typename Answer, typename WireCall>
+  Async<Answer> Ask(WireCall call) const {
+    return session->Ask<Answer>(std::move(call), deadline);
+  }
+};
+
+// Takes the arguments of ParseName.
+Async<Target> OpenTarget(const Call& call, std::string_view field, std::string_view text,
+                         std::string_view form);
+
+}  // namespace gpukeeper
+
+#endif  // GPUKEEPER_SERVER_DAEMON_API_CALL_H_

@@ -1,0 +1,235 @@
+#include "server/daemon/api/convert.h"
+
+#include "google/protobuf/util/time_util.h"
+#include "server/daemon/api/names.h"
+#include "server/daemon/api/reasons.h"
+
+namespace gpukeeper {
+namespace {
+
+using google::protobuf::FieldDescriptor;
+using google::protobuf::Message;
+using google::protobuf::util::TimeUtil;
+
+// A setting's spec names its field, so the tables in core drive both directions.
+template <typename Key>
+void WriteSettings(const Settings<Key>& settings, Message& message) {
+  for (const auto& [key, value] : settings) {
+    const FieldDescriptor* field = message.GetDescriptor()->FindFieldByName(SpecOf(key).name);
+    if (field->cpp_type() == FieldDescriptor::CPPTYPE_BOOL) {
+      message.GetReflection()->SetBool(&message, field, value != 0);
+    } else {
+      message.GetReflection()->SetUInt64(&message, field, value);
+    }
+  }
+}
+
+template <typename Specs>
+auto ReadSettings(const Message& message, const Specs& specs) {
+  Settings<decltype(specs[0].key)> settings;
+  const google::protobuf::Reflection& fields = *message.GetReflection();
+  for (const auto& spec : specs) {
+    const FieldDescriptor* field = message.GetDescriptor()->FindFieldByName(spec.name);
+    if (!fields.HasField(message, field)) continue;
+    settings[spec.key] = field->cpp_type() == FieldDescriptor::CPPTYPE_BOOL
+                             ? fields.GetBool(message, field)
+                             : fields.GetUInt64(message, field);
+  }
+  return settings;
+}
+
+google::protobuf::Timestamp ToProto(std::chrono::system_clock::time_point time) {
+  return TimeUtil::MillisecondsToTimestamp(
+      std::chrono::floor<std::chrono::milliseconds>(time.time_since_epoch()).count());
+}
+
+v1::Context::State ToProto(HostedContext::State state) {
+  switch (state) {
+    case HostedContext::State::kStarting:
+      return v1::Context::STARTING;
+    case HostedContext::State::kReady:
+      return v1::Context::READY;
+    case HostedContext::State::kFailed:
+      return v1::Context::FAILED;
+    case HostedContext::State::kDeleting:
+      return v1::Context::DELETING;
+  }
+  return v1::Context::STATE_UNSPECIFIED;
+}
+
+v1::Buffer::Kind ToProto(BufferKind kind) {
+  switch (kind) {
+    case BufferKind::kPlain:
+      return v1::Buffer::PLAIN;
+    case BufferKind::kPool:
+      return v1::Buffer::POOL;
+    case BufferKind::kManaged:
+      return v1::Buffer::MANAGED;
+  }
+  return v1::Buffer::KIND_UNSPECIFIED;
+}
+
+std::string LocationName(const std::string& location) {
+  return location.empty() || location == kHostLocation ? location
+                                                       : FormatName(kDeviceForm, {location});
+}
+
+v1::RangeAdvice ToProto(const AdviceInfo& advice) {
+  v1::RangeAdvice out;
+  out.set_read_mostly(advice.read_mostly);
+  out.set_preferred_location(LocationName(advice.preferred_location));
+  for (const std::string& location : advice.accessed_by)
+    out.add_accessed_by(LocationName(location));
+  out.set_last_prefetch_location(LocationName(advice.last_prefetch_location));
+  return out;
+}
+
+}  // namespace
+
+v1::Error ToProto(const Error& error) {
+  v1::Error out;
+  out.set_reason(Publicly(error.reason).name);
+  out.set_message(error.message);
+  out.set_driver_error(error.driver_error);
+  return out;
+}
+
+v1::Device::ComputeMode ToProto(nvml::ComputeMode mode) {
+  switch (mode) {
+    case nvml::ComputeMode::kShared:
+      return v1::Device::SHARED;
+    case nvml::ComputeMode::kExclusiveProcess:
+      return v1::Device::EXCLUSIVE_PROCESS;
+    case nvml::ComputeMode::kProhibited:
+      return v1::Device::PROHIBITED;
+  }
+  return v1::Device::COMPUTE_MODE_UNSPECIFIED;
+}
+
+v1::DeviceProperties ToProto(const cuda::DeviceProperties& properties) {
+  v1::DeviceProperties out;
+  out.set_compute_capability(std::format("{}.{}", properties.compute_capability_major,
+                                         properties.compute_capability_minor));
+  out.set_multiprocessor_count(properties.multiprocessor_count);
+  out.set_max_threads_per_multiprocessor(properties.max_threads_per_multiprocessor);
+  out.set_max_threads_per_block(properties.max_threads_per_block);
+  out.set_warp_size(properties.warp_size);
+  out.set_l2_cache_bytes(properties.l2_cache_bytes);
+  out.set_max_persisting_l2_cache_bytes(properties.max_persisting_l2_cache_bytes);
+  out.set_supports_pools(properties.supports_pools);
+  out.set_supports_managed_memory(properties.supports_managed_memory);
+  return out;
+}
+
+v1::MemoryInfo ToProto(const nvml::Memory& memory) {
+  v1::MemoryInfo out;
+  out.set_total_bytes(memory.total_bytes);
+  out.set_free_bytes(memory.free_bytes);
+  out.set_used_bytes(memory.used_bytes);
+  out.set_driver_reserved_bytes(memory.driver_reserved_bytes);
+  return out;
+}
+
+v1::Context ToProto(const HostedContext::Status& status) {
+  v1::Context out;
+  out.set_name(FormatName(kContextForm, {status.key.gpu, status.key.id}));
+  out.set_state(ToProto(status.state));
+  if (status.api_version) out.set_api_version(*status.api_version);
+  if (status.pid) out.set_pid(*status.pid);
+  if (status.error) *out.mutable_error() = ToProto(*status.error);
+  *out.mutable_idle_timeout() = TimeUtil::NanosecondsToDuration(status.idle_timeout.count());
+  *out.mutable_create_time() = ToProto(status.create_time);
+  *out.mutable_expire_time() = ToProto(status.expire_time);
+  return out;
+}
+
+v1::Limits ToProto(const ContextKey& context, const cuda::Limits& limits) {
+  v1::Limits out;
+  out.set_name(FormatName(kLimitsForm, {context.gpu, context.id}));
+  WriteSettings(limits, out);
+  return out;
+}
+
+v1::Pool ToProto(const ContextKey& context, const PoolInfo& pool) {
+  v1::Pool out;
+  out.set_name(FormatName(kPoolForm, {context.gpu, context.id, pool.id}));
+  out.set_current(pool.current);
+  if (pool.max_size_bytes > 0) out.set_max_size_bytes(pool.max_size_bytes);
+  WriteSettings(pool.settings, out);
+  out.set_reserved_bytes(pool.usage.reserved_bytes);
+  out.set_reserved_peak_bytes(pool.usage.reserved_peak_bytes);
+  out.set_used_bytes(pool.usage.used_bytes);
+  out.set_used_peak_bytes(pool.usage.used_peak_bytes);
+  return out;
+}
+
+v1::Buffer ToProto(const ContextKey& context, const BufferInfo& buffer) {
+  v1::Buffer out;
+  out.set_name(FormatName(kBufferForm, {context.gpu, context.id, buffer.id}));
+  out.set_size_bytes(buffer.spec.size_bytes);
+  out.set_kind(ToProto(buffer.spec.kind));
+  if (!buffer.spec.pool.empty())
+    out.set_pool(FormatName(kPoolForm, {context.gpu, context.id, buffer.spec.pool}));
+  if (buffer.advice) *out.mutable_advice() = ToProto(*buffer.advice);
+  return out;
+}
+
+cuda::Limits FromProto(const v1::Limits& limits) { return ReadSettings(limits, cuda::kLimitSpecs); }
+
+cuda::PoolSettings FromProto(const v1::Pool& pool) {
+  return ReadSettings(pool, cuda::kPoolSettingSpecs);
+}
+
+Result<cuda::Advice> FromProto(v1::AdviseBufferRequest::Advice advice) {
+  using Request = v1::AdviseBufferRequest;
+  switch (advice) {
+    case Request::SET_READ_MOSTLY:
+      return cuda::Advice::kSetReadMostly;
+    case Request::UNSET_READ_MOSTLY:
+      return cuda::Advice::kUnsetReadMostly;
+    case Request::SET_PREFERRED_LOCATION:
+      return cuda::Advice::kSetPreferredLocation;
+    case Request::UNSET_PREFERRED_LOCATION:
+      return cuda::Advice::kUnsetPreferredLocation;
+    case Request::SET_ACCESSED_BY:
+      return cuda::Advice::kSetAccessedBy;
+    case Request::UNSET_ACCESSED_BY:
+      return cuda::Advice::kUnsetAccessedBy;
+    default:
+      return Fail(Reason::kInvalidArgument,
+                  "advice must be SET_ or UNSET_ with READ_MOSTLY, PREFERRED_LOCATION or "
+                  "ACCESSED_BY, but is {}.",
+                  advice == Request::ADVICE_UNSPECIFIED ? "missing" : std::to_string(advice));
+  }
+}
+
+Result<BufferSpec> FromProto(const v1::Buffer& buffer) {
+  BufferSpec spec{.size_bytes = buffer.size_bytes()};
+  switch (buffer.kind()) {
+    case v1::Buffer::KIND_UNSPECIFIED:
+      spec.kind = buffer.pool().empty() ? BufferKind::kPlain : BufferKind::kPool;
+      break;
+    case v1::Buffer::PLAIN:
+      spec.kind = BufferKind::kPlain;
+      break;
+    case v1::Buffer::POOL:
+      spec.kind = BufferKind::kPool;
+      break;
+    case v1::Buffer::MANAGED:
+      spec.kind = BufferKind::kManaged;
+      break;
+    default:
+      return Fail(Reason::kInvalidArgument,
+                  "buffer.kind must be PLAIN, POOL or MANAGED, but is {}.",
+                  std::to_underlying(buffer.kind()));
+  }
+  if (spec.size_bytes == 0)
+    return Fail(Reason::kInvalidArgument, "buffer.size_bytes must be above 0.");
+  if (spec.kind != BufferKind::kPool && !buffer.pool().empty()) {
+    return Fail(Reason::kInvalidArgument,
+                "buffer.pool is only for the kind POOL. Leave out one or the other.");
+  }
+  return spec;
+}
+
+}  // namespace gpukeeper

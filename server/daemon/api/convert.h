@@ -1,0 +1,46 @@
+#ifndef GPUKEEPER_SERVER_DAEMON_API_CONVERT_H_
+#define GPUKEEPER_SERVER_DAEMON_API_CONVERT_H_
+
+#include <chrono>
+
+#include "core/cuda/advice_kind.h"
+#include "core/cuda/limits.h"
+#include "core/executor/resources.h"
+#include "core/nvml/readings.h"
+#include "gpukeeper/v1/buffer_service.pb.h"
+#include "gpukeeper/v1/context_service.pb.h"
+#include "gpukeeper/v1/device_service.pb.h"
+#include "gpukeeper/v1/pool_service.pb.h"
+#include "server/daemon/contexts/hosted_context.h"
+
+namespace gpukeeper {
+
+// The one home of conversions between core's structs and the API's messages.
+
+v1::Error ToProto(const Error& error);
+v1::Device::ComputeMode ToProto(nvml::ComputeMode mode);
+v1::DeviceProperties ToProto(const cuda::DeviceProperties& properties);
+v1::MemoryInfo ToProto(const nvml::Memory& memory);
+v1::Context ToProto(const HostedContext::Status& status);
+v1::Limits ToProto(const ContextKey& context, const cuda::Limits& limits);
+v1::Pool ToProto(const ContextKey& context, const PoolInfo& pool);
+v1::Buffer ToProto(const ContextKey& context, const BufferInfo& buffer);
+
+// The settings that are present.
+cuda::Limits FromProto(const v1::Limits& limits);
+cuda::PoolSettings FromProto(const v1::Pool& pool);
+
+Result<cuda::Advice> FromProto(v1::AdviseBufferRequest::Advice advice);
+// The pool is left for the caller to resolve.
+Result<BufferSpec> FromProto(const v1::Buffer& buffer);
+
+template <typename Request>
+ByteRange RangeOf(const Request& request) {
+  ByteRange range{request.offset_bytes()};
+  if (request.has_length_bytes()) range.length = request.length_bytes();
+  return range;
+}
+
+}  // namespace gpukeeper
+
+#endif  // GPUKEEPER_SERVER_DAEMON_API_CONVERT_H_

@@ -1,0 +1,60 @@
+#ifndef GPUKEEPER_SERVER_DAEMON_API_HANDLERS_H_
+#define GPUKEEPER_SERVER_DAEMON_API_HANDLERS_H_
+
+#include "gpukeeper/v1/buffer_service.pb.h"
+#include "gpukeeper/v1/context_service.pb.h"
+#include "gpukeeper/v1/device_service.pb.h"
+#include "gpukeeper/v1/pool_service.pb.h"
+#include "server/daemon/api/call.h"
+
+namespace gpukeeper::handlers {
+
+// Each service's methods with their response types. The protos give the contracts.
+
+#define GPUKEEPER_DEVICE_METHODS(X)   \
+  X(GetNode, Node)                    \
+  X(ListDevices, ListDevicesResponse) \
+  X(GetDevice, Device)                \
+  X(GetMemoryInfo, MemoryInfo)
+
+#define GPUKEEPER_CONTEXT_METHODS(X)                \
+  X(CreateContext, Context)                         \
+  X(GetContext, Context)                            \
+  X(ListContexts, ListContextsResponse)             \
+  X(DeleteContext, DeleteContextResponse)           \
+  X(SynchronizeContext, SynchronizeContextResponse) \
+  X(ResetContext, ResetContextResponse)             \
+  X(GetLimits, Limits)                              \
+  X(UpdateLimits, Limits)
+
+#define GPUKEEPER_POOL_METHODS(X)           \
+  X(CreatePool, Pool)                       \
+  X(GetPool, Pool)                          \
+  X(ListPools, ListPoolsResponse)           \
+  X(UpdatePool, Pool)                       \
+  X(TrimPool, TrimPoolResponse)             \
+  X(DeletePool, DeletePoolResponse)         \
+  X(SetCurrentPool, SetCurrentPoolResponse) \
+  X(ResetPoolPeaks, ResetPoolPeaksResponse)
+
+#define GPUKEEPER_BUFFER_METHODS(X)         \
+  X(CreateBuffer, Buffer)                   \
+  X(GetBuffer, Buffer)                      \
+  X(ListBuffers, ListBuffersResponse)       \
+  X(ReadBuffer, ReadBufferResponse)         \
+  X(WriteBuffer, WriteBufferResponse)       \
+  X(AdviseBuffer, AdviseBufferResponse)     \
+  X(PrefetchBuffer, PrefetchBufferResponse) \
+  X(DeleteBuffer, DeleteBufferResponse)
+
+#define GPUKEEPER_DECLARE(Method, Response) \
+  Async<v1::Response> Method(const Call& call, const v1::Method##Request& request);
+GPUKEEPER_DEVICE_METHODS(GPUKEEPER_DECLARE)
+GPUKEEPER_CONTEXT_METHODS(GPUKEEPER_DECLARE)
+GPUKEEPER_POOL_METHODS(GPUKEEPER_DECLARE)
+GPUKEEPER_BUFFER_METHODS(GPUKEEPER_DECLARE)
+#undef GPUKEEPER_DECLARE
+
+}  // namespace gpukeeper::handlers
+
+#endif  // GPUKEEPER_SERVER_DAEMON_API_HANDLERS_H_

@@ -1,0 +1,39 @@
+#include "server/daemon/api/reasons.h"
+
+namespace gpukeeper {
+
+PublicReason Publicly(Reason reason) {
+  using Code = absl::StatusCode;
+  // clang-format off
+  switch (reason) {
+    case Reason::kInvalidArgument:     return {"INVALID_ARGUMENT",      Code::kInvalidArgument};
+    case Reason::kOutOfRange:          return {"OUT_OF_RANGE",          Code::kOutOfRange};
+    case Reason::kNotFound:            return {"NOT_FOUND",             Code::kNotFound};
+    case Reason::kAlreadyExists:       return {"ALREADY_EXISTS",        Code::kAlreadyExists};
+    case Reason::kInUse:               return {"IN_USE",                Code::kFailedPrecondition};
+    case Reason::kNotManaged:          return {"NOT_MANAGED",           Code::kFailedPrecondition};
+    case Reason::kUnsupported:         return {"UNSUPPORTED",           Code::kFailedPrecondition};
+    case Reason::kContextFailed:       return {"CONTEXT_FAILED",        Code::kFailedPrecondition};
+    case Reason::kExclusiveMode:       return {"EXCLUSIVE_MODE",        Code::kFailedPrecondition};
+    case Reason::kOutOfMemory:         return {"OUT_OF_MEMORY",         Code::kResourceExhausted};
+    case Reason::kQuotaExceeded:       return {"QUOTA_EXCEEDED",        Code::kResourceExhausted};
+    case Reason::kRoleRequired:        return {"ROLE_REQUIRED",         Code::kPermissionDenied};
+    case Reason::kDeadlineExceeded:    return {"DEADLINE_EXCEEDED",     Code::kDeadlineExceeded};
+    case Reason::kBusy:                return {"BUSY",                  Code::kUnavailable};
+    case Reason::kShuttingDown:        return {"SHUTTING_DOWN",         Code::kUnavailable};
+    case Reason::kDeviceLost:          return {"DEVICE_LOST",           Code::kUnavailable};
+    case Reason::kDeviceUnresponsive:  return {"DEVICE_UNRESPONSIVE",   Code::kUnavailable};
+    case Reason::kNoDevice:            return {"NO_DEVICE",             Code::kUnavailable};
+    case Reason::kDriverNotFound:      return {"DRIVER_NOT_FOUND",      Code::kUnavailable};
+    case Reason::kDriverMismatch:      return {"DRIVER_MISMATCH",       Code::kUnavailable};
+    case Reason::kDriverTooOld:        return {"DRIVER_TOO_OLD",        Code::kUnavailable};
+    case Reason::kDriverSymbolMissing: return {"DRIVER_SYMBOL_MISSING", Code::kUnavailable};
+    case Reason::kDriverAccessDenied:  return {"DRIVER_ACCESS_DENIED",  Code::kUnavailable};
+    case Reason::kDriverError:         return {"DRIVER_ERROR",          Code::kInternal};
+    case Reason::kInternal:            break;
+  }
+  // clang-format on
+  return {"INTERNAL", Code::kInternal};
+}
+
+}  // namespace gpukeeper

@@ -1,0 +1,21 @@
+#ifndef GPUKEEPER_SERVER_DAEMON_API_REASONS_H_
+#define GPUKEEPER_SERVER_DAEMON_API_REASONS_H_
+
+#include <string_view>
+
+#include "absl/status/status.h"
+#include "core/base/error.h"
+
+namespace gpukeeper {
+
+// How the API shows a reason. Programs match on both, so neither ever changes.
+struct PublicReason {
+  std::string_view name;
+  absl::StatusCode code;
+};
+
+PublicReason Publicly(Reason reason);
+
+}  // namespace gpukeeper
+
+#endif  // GPUKEEPER_SERVER_DAEMON_API_REASONS_H_

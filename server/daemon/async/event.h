@@ -1,0 +1,29 @@
+#ifndef GPUKEEPER_SERVER_DAEMON_ASYNC_EVENT_H_
+#define GPUKEEPER_SERVER_DAEMON_ASYNC_EVENT_H_
+
+#include <asio/steady_timer.hpp>
+#include <list>
+
+#include "server/daemon/async/async.h"
+
+namespace gpukeeper {
+
+// Happens once. It must outlive its waiters.
+class Event {
+ public:
+  bool happened() const { return happened_; }
+  void Set();
+
+  // False if the deadline came first.
+  asio::awaitable<bool> Wait(Deadline deadline);
+
+ private:
+  bool happened_ = false;
+  std::list<asio::steady_timer> waiters_;
+};
+
+asio::awaitable<void> Sleep(Clock::duration duration);
+
+}  // namespace gpukeeper
+
+#endif  // GPUKEEPER_SERVER_DAEMON_ASYNC_EVENT_H_

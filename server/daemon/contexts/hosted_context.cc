@@ -1,0 +1,128 @@
+#include "server/daemon/contexts/hosted_context.h"
+
+namespace gpukeeper {
+namespace {
+
+// Above the 527 MiB that one takes on an H200.
+constexpr uint64_t kContextBytes = 640 * kMiB;
+constexpr std::chrono::seconds kStartPatience{60};
+
+}  // namespace
+
+HostedContext::HostedContext(Loop& loop, Launcher& launcher, Admission& admission, ContextKey key,
+                             std::chrono::nanoseconds idle_timeout)
+    : loop_(&loop),
+      launcher_(&launcher),
+      admission_(&admission),
+      key_(std::move(key)),
+      idle_timer_(idle_timeout, Clock::now()) {}
+
+HostedContext::State HostedContext::state() const {
+  if (closing_) return State::kDeleting;
+  if (!starting_ || !starting_->done()) return State::kStarting;
+  return failure() ? State::kFailed : State::kReady;
+}
+
+HostedContext::Status HostedContext::status() const {
+  Status status{
+      .key = key_,
+      .state = state(),
+      .idle_timeout = idle_timer_.timeout(),
+      .create_time = create_time_,
+      .expire_time = std::chrono::system_clock::now() + (idle_timer_.expiry() - Clock::now())};
+  if (status.state == State::kFailed) status.error = failure();
+  if (status.state == State::kReady) {
+    status.api_version = session_->info().api_version;
+    status.pid = worker_->pid();
+  }
+  return status;
+}
+
+Cleanup HostedContext::Use(Deadline deadline) {
+  idle_timer_.BeginUse(Clock::now(), deadline);
+  return Cleanup([self = shared_from_this()] { self->idle_timer_.EndUse(Clock::now()); });
+}
+
+Async<std::shared_ptr<Session>> HostedContext::Open(Deadline deadline) {
+  while (state() == State::kStarting) {
+    if (Clock::now() >= deadline) co_return FailWithDeadline();
+    std::ignore = co_await starting_->Wait(deadline);
+  }
+  if (closing_) co_return std::unexpected(Deleted());
+  if (const std::optional<Error> cause = failure()) {
+    if (cause->reason == Reason::kContextFailed) co_return std::unexpected(*cause);
+    co_return std::unexpected(
+        Error{Reason::kContextFailed,
+              std::format("The context {} has failed. {} Call ResetContext or DeleteContext.",
+                          Quoted(key_.id), cause->message),
+              cause->driver_error});
+  }
+  co_return session_;
+}
+
+Promise<> HostedContext::Start() {
+  if (!starting_ || starting_->done()) {
+    starting_ = Spawn(*loop_, [self = shared_from_this()] { return self->Replace(); });
+  }
+  return *starting_;
+}
+
+void HostedContext::Abort(Error why) {
+  if (worker_) worker_->Stop(std::move(why));
+}
+
+Promise<> HostedContext::Close() {
+  if (!closing_) {
+    closing_ =
+        Spawn(*loop_, [self = shared_from_this()] { return self->StopWorker(self->Deleted()); });
+  }
+  return *closing_;
+}
+
+Async<> HostedContext::Replace() {
+  const Error reset{Reason::kContextFailed,
+                    "The context was reset during the call, and has lost its pools and buffers."};
+  GK_CO_TRY(co_await StopWorker(reset));
+  const Result<> prepared = co_await Prepare();
+  start_error_ = prepared ? std::nullopt : std::optional(prepared.error());
+  if (!prepared) GK_CO_TRY(co_await StopWorker(prepared.error()));
+  co_return prepared;
+}
+
+Async<> HostedContext::Prepare() {
+  GK_CO_TRY(co_await admission_->CheckShared(key_.gpu));
+  GK_CO_ASSIGN(const Booking booking, co_await admission_->BookAllocation(key_.gpu, kContextBytes));
+  if (closing_) co_return std::unexpected(Deleted());
+  GK_CO_ASSIGN(const std::shared_ptr<Worker> worker, launcher_->Start());
+  worker_ = worker;
+  const Cleanup watchdog = worker->StopAfter(kStartPatience);
+  GK_CO_ASSIGN(ContextInfo info,
+               co_await worker->Ask<ContextInfo>(key_.gpu, wire::PrepareT{}, kNoDeadline));
+  session_ = std::make_shared<Session>(*admission_, worker, std::move(info));
+
+  // The session's bookings end with its worker, however that ends.
+  Spawn(*loop_, [self = shared_from_this(), worker]() -> Async<> {
+    GK_CO_TRY(co_await worker->exited().Wait(kNoDeadline));
+    if (self->worker_ == worker) self->session_.reset();
+    co_return Result<>();
+  });
+  co_return Result<>();
+}
+
+Async<> HostedContext::StopWorker(Error why) {
+  if (!worker_) co_return Result<>();
+  worker_->Stop(std::move(why));
+  GK_CO_TRY(co_await worker_->exited().Wait(kNoDeadline));
+  session_.reset();
+  co_return Result<>();
+}
+
+std::optional<Error> HostedContext::failure() const {
+  return start_error_ || !worker_ ? start_error_ : worker_->end();
+}
+
+Error HostedContext::Deleted() const {
+  return {Reason::kNotFound, std::format("The context {} has been deleted.", Quoted(key_.id))};
+}
+
+}  // namespace gpukeeper

@@ -1,0 +1,72 @@
+#include "server/daemon/contexts/session.h"
+
+namespace gpukeeper {
+
+Async<cuda::Limits> Session::SetLimits(cuda::Limits changes, Deadline deadline) {
+  GK_CO_ASSIGN(const Cleanup turn, co_await turns_.Take(deadline));
+  uint64_t growth = 0;
+  if (changes.contains(cuda::Limit::kStackSize)) {
+    GK_CO_ASSIGN(growth, co_await StackGrowth(changes.at(cuda::Limit::kStackSize), deadline));
+  }
+  GK_CO_ASSIGN(const Booking booking, co_await admission_->BookAllocation(gpu(), growth));
+  co_return co_await Ask<cuda::Limits>(wire::SetLimitsT{.changes = wire::ToWire(changes)},
+                                       deadline);
+}
+
+Async<BufferInfo> Session::CreateBuffer(std::string id, BufferSpec spec, Deadline deadline) {
+  GK_CO_ASSIGN(const Cleanup turn, co_await turns_.Take(deadline));
+  Booking booking;
+  if (!buffers_.contains(id)) {
+    GK_CO_ASSIGN(booking, co_await Admit(spec));
+  }
+  const wire::AddBufferT call{.buffer = id,
+                              .kind = std::to_underlying(spec.kind),
+                              .size_bytes = spec.size_bytes,
+                              .pool = spec.pool};
+  GK_CO_ASSIGN(BufferInfo buffer, co_await Ask<BufferInfo>(call, deadline));
+  buffers_.try_emplace(id, spec,
+                       spec.kind == BufferKind::kManaged ? std::move(booking) : Booking());
+  co_return buffer;
+}
+
+Async<BufferInfo> Session::PrefetchBuffer(std::string id, ByteRange range, std::string location,
+                                          Deadline deadline) {
+  GK_CO_ASSIGN(const Cleanup turn, co_await turns_.Take(deadline));
+  Booking booking;
+  // The executor refuses any other buffer.
+  if (const auto known = buffers_.find(id);
+      known != buffers_.end() && known->second.spec.kind == BufferKind::kManaged) {
+    GK_CO_ASSIGN(const uint64_t length, LengthWithin(range, known->second.spec.size_bytes));
+    GK_CO_ASSIGN(booking, co_await admission_->BookPrefetch(gpu(), location, length));
+  }
+  const wire::PrefetchBufferT call{
+      .buffer = id, .offset = range.offset, .length = range.length, .location = location};
+  co_return co_await Ask<BufferInfo>(call, deadline);
+}
+
+Async<> Session::DeleteBuffer(std::string id, Deadline deadline) {
+  GK_CO_ASSIGN(const Cleanup turn, co_await turns_.Take(deadline));
+  GK_CO_TRY(co_await Ask<void>(wire::DeleteBufferT{.buffer = id}, deadline));
+  buffers_.erase(id);
+  co_return Result<>();
+}
+
+// The driver reserves a stack for every thread that the GPU can run at once.
+Async<uint64_t> Session::StackGrowth(uint64_t stack_size, Deadline deadline) {
+  GK_CO_ASSIGN(cuda::Limits now, co_await Ask<cuda::Limits>(wire::GetLimitsT{}, deadline));
+  const uint64_t per_thread = SaturatingSubtract(stack_size, now[cuda::Limit::kStackSize]);
+  co_return std::min(per_thread, kGiB) *
+      info_.device.multiprocessor_count* info_.device.max_threads_per_multiprocessor;
+}
+
+Async<Booking> Session::Admit(BufferSpec spec) {
+  if (spec.kind != BufferKind::kManaged)
+    co_return co_await admission_->BookAllocation(gpu(), spec.size_bytes);
+  if (!info_.device.supports_managed_memory) {
+    co_return Fail(Reason::kUnsupported,
+                   "This GPU does not support managed memory. Use a PLAIN or POOL buffer.");
+  }
+  co_return co_await admission_->BookManagedBuffer(gpu(), spec.size_bytes);
+}
+
+}  // namespace gpukeeper

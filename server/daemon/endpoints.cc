@@ -1,0 +1,86 @@
+#include "server/daemon/endpoints.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include <asio/ip/address.hpp>
+#include <charconv>
+
+namespace gpukeeper {
+namespace {
+
+bool IsLoopback(std::string_view host) {
+  if (host == "localhost") return true;
+  std::error_code invalid;
+  if (host.starts_with('[') && host.ends_with(']')) {
+    return asio::ip::make_address_v6(host.substr(1, host.size() - 2), invalid).is_loopback();
+  }
+  return asio::ip::make_address_v4(host, invalid).is_loopback();
+}
+
+}  // namespace
+
+Result<> CheckListenAddress(std::string_view address) {
+  if (address.empty()) return {};
+  const size_t colon = address.rfind(':');
+  const std::string_view digits = colon == std::string_view::npos ? "" : address.substr(colon + 1);
+  uint16_t port = 0;
+  const auto [end, error] = std::from_chars(digits.begin(), digits.end(), port);
+  if (error != std::errc() || end != digits.end()) {
+    return Fail(Reason::kInvalidArgument,
+                "--listen must be HOST:PORT, such as 127.0.0.1:9470, but is {}.", Quoted(address));
+  }
+  if (IsLoopback(address.substr(0, colon))) return {};
+  return Fail(Reason::kInvalidArgument,
+              "--listen is plaintext, so its host must be loopback (127.0.0.1, [::1] or "
+              "localhost), but it is {}.",
+              Quoted(address));
+}
+
+Result<RuntimeDir> RuntimeDir::Claim(const std::filesystem::path& folder) {
+  std::error_code error;
+  const std::filesystem::path socket =
+      std::filesystem::absolute(folder, error).lexically_normal() / "api.sock";
+  if (error) return Fail(Reason::kInvalidArgument, "--runtime_dir must name a folder.");
+  if (socket.native().size() >= sizeof(sockaddr_un::sun_path) ||
+      socket.native().find_first_of("?#%") != std::string::npos) {
+    return Fail(Reason::kInvalidArgument,
+                "{} cannot be a socket's address: it must be under {} bytes, without ?, # or %. "
+                "Pick another --runtime_dir.",
+                Quoted(socket.native()), sizeof(sockaddr_un::sun_path));
+  }
+
+  const mode_t old_mask = umask(S_IWGRP | S_IWOTH);
+  std::filesystem::create_directories(folder, error);
+  umask(old_mask);
+  if (error) {
+    return Fail(Reason::kInvalidArgument, "Could not create {}: {}. Pick another --runtime_dir.",
+                folder.native(), error.message());
+  }
+  const int file = open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  if (file < 0) return FailWithErrno("open " + folder.native());
+  Cleanup unlock([file] { close(file); });
+
+  struct stat status{};
+  if (fstat(file, &status) != 0) return FailWithErrno("inspect " + folder.native());
+  const bool ours = status.st_uid == geteuid() || status.st_uid == 0;
+  const bool shared =
+      (status.st_mode & (S_IWGRP | S_IWOTH)) != 0 && (status.st_mode & S_ISVTX) == 0;
+  if (!ours || shared || access(folder.c_str(), W_OK) != 0) {
+    return Fail(Reason::kInvalidArgument,
+                "{} must be writable by this user and no other. Fix its owner and mode, or pick "
+                "another --runtime_dir.",
+                folder.native());
+  }
+  if (flock(file, LOCK_EX | LOCK_NB) != 0) {
+    return Fail(Reason::kInUse,
+                "Another gpukeeperd is using {}. Stop it, or pick another --runtime_dir.",
+                folder.native());
+  }
+  return RuntimeDir{socket, std::move(unlock)};
+}
+
+}  // namespace gpukeeper

@@ -1,0 +1,26 @@
+#ifndef GPUKEEPER_SERVER_DAEMON_ENDPOINTS_H_
+#define GPUKEEPER_SERVER_DAEMON_ENDPOINTS_H_
+
+#include <filesystem>
+#include <string_view>
+
+#include "core/base/error.h"
+#include "core/base/owned.h"
+
+namespace gpukeeper {
+
+// Accepts HOST:PORT only for a loopback host, since it is served in plaintext. Empty is no TCP.
+Result<> CheckListenAddress(std::string_view address);
+
+// The folder of the daemon's socket, which no other daemon can use while this object lives.
+struct RuntimeDir {
+  // Creates the folder if need be. Refuses one in which another user could swap the socket.
+  static Result<RuntimeDir> Claim(const std::filesystem::path& folder);
+
+  std::filesystem::path api_socket;
+  Cleanup release;
+};
+
+}  // namespace gpukeeper
+
+#endif  // GPUKEEPER_SERVER_DAEMON_ENDPOINTS_H_

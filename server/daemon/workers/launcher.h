@@ -1,0 +1,35 @@
+#ifndef GPUKEEPER_SERVER_DAEMON_WORKERS_LAUNCHER_H_
+#define GPUKEEPER_SERVER_DAEMON_WORKERS_LAUNCHER_H_
+
+#include <asio/signal_set.hpp>
+#include <filesystem>
+#include <map>
+#include <memory>
+
+#include "server/daemon/workers/worker.h"
+
+namespace gpukeeper {
+
+// Starts workers and reaps them. The kernel kills them when the loop's thread ends.
+class Launcher {
+ public:
+  Launcher(Loop& loop, std::filesystem::path program);
+
+  Result<std::shared_ptr<Worker>> Start();
+
+  // Stops every worker, starts no more, and waits for them until the deadline.
+  Async<> Shutdown(Deadline deadline);
+
+ private:
+  void ReapOnSignal();
+
+  Loop* loop_;
+  std::filesystem::path program_;
+  asio::signal_set child_ended_;
+  std::map<pid_t, std::shared_ptr<Worker>> workers_;
+  bool shutting_down_ = false;
+};
+
+}  // namespace gpukeeper
+
+#endif  // GPUKEEPER_SERVER_DAEMON_WORKERS_LAUNCHER_H_

@@ -1,0 +1,44 @@
+#include "server/daemon/workers/property_cache.h"
+
+namespace gpukeeper {
+namespace {
+
+constexpr std::chrono::seconds kRetryPause{1};
+constexpr std::chrono::seconds kCallerPatience{3};
+constexpr std::chrono::seconds kWorkerPatience{60};
+
+}  // namespace
+
+Async<cuda::DeviceProperties> PropertyCache::Get(std::string uuid) {
+  if (known_.contains(uuid)) co_return known_.at(uuid);
+  if (!reading_ || (reading_->done() && Clock::now() >= reading_ended_ + kRetryPause)) {
+    reading_began_ = Clock::now();
+    reading_ = Spawn(*loop_, [this] { return ReadAll(); });
+  }
+  const Promise<> reading = *reading_;
+  const Result<> read = co_await reading.Wait(reading_began_ + kCallerPatience);
+  if (known_.contains(uuid)) co_return known_.at(uuid);
+  if (!reading.done()) {
+    co_return Fail(Reason::kBusy,
+                   "CUDA has not yet given the GPU's properties. Try again shortly.");
+  }
+  GK_CO_TRY(read);
+  co_return Fail(Reason::kUnsupported,
+                 "CUDA does not show this GPU. It may have failed, or be split by MIG.");
+}
+
+Async<> PropertyCache::ReadAll() {
+  const Cleanup note_end([this] { reading_ended_ = Clock::now(); });
+  GK_CO_ASSIGN(const std::shared_ptr<Worker> worker, launcher_->Start());
+  const Cleanup watchdog = worker->StopAfter(kWorkerPatience);
+  auto devices = co_await worker->Ask<std::vector<cuda::DeviceProperties>>(
+      "", wire::ReadPropertiesT{}, kNoDeadline);
+  // CUDA takes a little device memory even with no context, and a caller may look at once.
+  worker->Stop({});
+  GK_CO_TRY(co_await worker->exited().Wait(kNoDeadline));
+  GK_CO_TRY(devices);
+  for (const cuda::DeviceProperties& device : *devices) known_[device.uuid] = device;
+  co_return Result<>();
+}
+
+}  // namespace gpukeeper

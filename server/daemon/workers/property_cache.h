@@ -1,0 +1,35 @@
+#ifndef GPUKEEPER_SERVER_DAEMON_WORKERS_PROPERTY_CACHE_H_
+#define GPUKEEPER_SERVER_DAEMON_WORKERS_PROPERTY_CACHE_H_
+
+#include <map>
+#include <optional>
+#include <string>
+
+#include "core/cuda/properties.h"
+#include "server/daemon/workers/launcher.h"
+
+namespace gpukeeper {
+
+// CUDA's properties of each GPU, read on demand by a short-lived worker that makes no context.
+// A success is kept for good. A failure is tried again, at most once a second.
+class PropertyCache {
+ public:
+  PropertyCache(Loop& loop, Launcher& launcher) : loop_(&loop), launcher_(&launcher) {}
+
+  // Waits only during a reading's first seconds, so that a hung GPU delays few calls.
+  Async<cuda::DeviceProperties> Get(std::string uuid);
+
+ private:
+  Async<> ReadAll();
+
+  Loop* loop_;
+  Launcher* launcher_;
+  std::map<std::string, cuda::DeviceProperties> known_;
+  std::optional<Promise<>> reading_;
+  Clock::time_point reading_began_;
+  Clock::time_point reading_ended_;
+};
+
+}  // namespace gpukeeper
+
+#endif  // GPUKEEPER_SERVER_DAEMON_WORKERS_PROPERTY_CACHE_H_
