@@ -65,6 +65,7 @@ namespace gpukeeper::cuda {
   X(StreamSynchronize, 2000)
 
 struct Api {
+// NOLINTNEXTLINE(bugprone-macro-parentheses)
 #define GPUKEEPER_DECLARE(name, version) EntryPoint<PFN_cu##name##_v##version> name{"cu" #name};
   GPUKEEPER_CUDA_FUNCTIONS(GPUKEEPER_DECLARE)
 #undef GPUKEEPER_DECLARE

@@ -49,6 +49,7 @@ class Nvml {
 
  private:
   struct Api {
+// NOLINTNEXTLINE(bugprone-macro-parentheses)
 #define GPUKEEPER_DECLARE(name) EntryPoint<decltype(&nvml##name)> name{"nvml" #name};
     GPUKEEPER_NVML_FUNCTIONS(GPUKEEPER_DECLARE)
 #undef GPUKEEPER_DECLARE

@@ -54,7 +54,7 @@ Result<std::filesystem::path> FindWorker() {
   std::error_code error;
   const std::filesystem::path root =
       std::filesystem::read_symlink("/proc/self/exe", error).parent_path().parent_path();
-  const std::filesystem::path worker = root / "lib/gpukeeper/gpukeeper-worker";
+  std::filesystem::path worker = root / "lib/gpukeeper/gpukeeper-worker";
   if (std::filesystem::exists(worker, error)) return worker;
   return Fail(Reason::kNotFound, "{} is missing. Keep the package's bin and lib folders together.",
               worker.native());

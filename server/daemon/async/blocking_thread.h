@@ -20,7 +20,7 @@ class BlockingThread {
   // `call` returns a Result, and owns all that it uses.
   template <typename Call>
   auto Run(Call call) {
-    const Promise<typename std::invoke_result_t<Call>::value_type> promise;
+    Promise<typename std::invoke_result_t<Call>::value_type> promise;
     unfinished_->push_back(Clock::now());
     thread_.Post([loop = loop_, unfinished = unfinished_, promise,
                   call = std::move(call)]() mutable {

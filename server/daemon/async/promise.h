@@ -48,7 +48,7 @@ class Promise {
 template <typename Work>
 auto Spawn(Loop& loop, Work work) {
   using Outcome = std::invoke_result_t<Work>::value_type;
-  const Promise<typename Outcome::value_type> promise;
+  Promise<typename Outcome::value_type> promise;
   asio::post(loop, [&loop, promise, work = std::move(work)]() mutable {
     asio::co_spawn(loop, std::move(work),
                    [promise](const std::exception_ptr& thrown, Outcome outcome) {

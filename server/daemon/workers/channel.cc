@@ -35,7 +35,7 @@ Async<wire::AnswerUnion> Channel::Call(std::string device, wire::CallUnion call,
 
 void Channel::Close() {
   std::error_code ignored;
-  socket_.close(ignored);
+  std::ignore = socket_.close(ignored);
 }
 
 Async<wire::AnswerUnion> Channel::Exchange(wire::RequestT request) {

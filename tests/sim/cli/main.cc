@@ -36,7 +36,7 @@ int Main(int argc, char** argv) {
 
   const std::map<int, int> cuda_versions = {
       {525, 12000}, {535, 12020}, {550, 12040}, {570, 12080}, {580, 13000}};
-  NodeConfig config{.memory_bytes = 80 * 1024 * kMiB};
+  NodeConfig config{.memory_bytes = 80 * kGiB};
   CLI::App* create = add_command("create", "Make a simulated node");
   create->add_option("--gpus", config.gpu_count, "How many GPUs (default 1)")
       ->check(CLI::Range(1, kMaxGpus));
@@ -73,7 +73,7 @@ int Main(int argc, char** argv) {
     outcome = PrintStatus(folder);
   });
 
-  WorkloadOptions job{.live_bytes = 1024 * kMiB};
+  WorkloadOptions job{.live_bytes = kGiB};
   CLI::App* workload =
       app.add_subcommand("workload", "A sample job that holds GPU memory until it is stopped");
   AddSize(*workload, "--live", job.live_bytes, "Memory in use (default 1GiB)");

@@ -8,6 +8,7 @@
 namespace gpukeeper::sim {
 
 inline constexpr uint64_t kMiB = 1 << 20;
+inline constexpr uint64_t kGiB = 1 << 30;
 inline constexpr int kMaxGpus = 16;
 inline constexpr int kMaxProcesses = 1024;
 

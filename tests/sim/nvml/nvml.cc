@@ -32,7 +32,7 @@ nvmlReturn_t DriverStatus(const Node* node) {
 }
 
 // Runs `body` if the driver works and `out` is not null.
-nvmlReturn_t WithNode(const void* out, const auto& body) {
+nvmlReturn_t WithNode(const auto* out, const auto& body) {
   std::shared_ptr<const Node> node;
   {
     const std::scoped_lock lock(mutex);
@@ -46,7 +46,7 @@ nvmlReturn_t WithNode(const void* out, const auto& body) {
 // A handle is the GPU's index plus one.
 nvmlDevice_t HandleOf(uintptr_t gpu) { return reinterpret_cast<nvmlDevice_t>(gpu + 1); }
 
-nvmlReturn_t WithGpu(nvmlDevice_t device, const void* out, const auto& body) {
+nvmlReturn_t WithGpu(nvmlDevice_t device, const auto* out, const auto& body) {
   return WithNode(out, [&](const Node& node) {
     const uintptr_t index = reinterpret_cast<uintptr_t>(device) - 1;
     if (std::cmp_greater_equal(index, node.config().gpu_count)) return NVML_ERROR_INVALID_ARGUMENT;

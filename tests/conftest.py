@@ -1,0 +1,90 @@
+import contextlib
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from support.daemon import Daemon
+from support.machine import RealMachine, SimulatedMachine
+from support.package import Package
+
+FIGURES = pytest.StashKey[list]()
+
+
+def pytest_addoption(parser):
+    default = Path(__file__).parent.parent / "dist/gpukeeper"
+    parser.addoption("--package", default=default, help="the unpacked package")
+    parser.addoption("--simulator", action="store_true", help="use simulated GPUs")
+
+
+def pytest_configure(config):
+    config.stash[FIGURES] = []
+    root = Path(config.getoption("--package"))
+    if not (root / "bin/gpukeeperd").exists():
+        raise pytest.UsageError(f"{root} holds no package: run ./package, or give --package=FOLDER")
+    if not config.getoption("--simulator") and not shutil.which("nvidia-smi"):
+        raise pytest.UsageError("this machine has no nvidia-smi: give --simulator to run without")
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    for line in config.stash[FIGURES]:
+        terminalreporter.write_line(line)
+
+
+@pytest.fixture
+def report(pytestconfig):
+    """Adds a measured figure to the summary."""
+    return pytestconfig.stash[FIGURES].append
+
+
+@pytest.fixture(scope="session")
+def package(pytestconfig):
+    return Package(Path(pytestconfig.getoption("--package")).resolve())
+
+
+@pytest.fixture(scope="session")
+def new_folder():
+    """Makes folders whose paths are short enough for a socket."""
+    with tempfile.TemporaryDirectory(prefix="gk-", dir="/tmp") as parent:
+        yield lambda: Path(tempfile.mkdtemp(dir=parent))
+
+
+@pytest.fixture(scope="session")
+def simulate(package, new_folder):
+    """Makes simulated machines, from the flags of `gpukeeper-sim create`."""
+    return lambda *flags: SimulatedMachine(package, new_folder(), flags)
+
+
+@pytest.fixture(scope="session")
+def machine(pytestconfig, package, simulate):
+    if pytestconfig.getoption("--simulator"):
+        return simulate("--gpus=2", "--memory=80GiB", "--reverse-cuda-order")
+    return RealMachine(package)
+
+
+@pytest.fixture
+def start_daemon(new_folder):
+    """Starts daemons, each of which must later stop cleanly."""
+    with contextlib.ExitStack() as stack:
+
+        def start(machine, *flags, folder=None):
+            return stack.enter_context(Daemon(machine, folder or new_folder(), flags))
+
+        yield start
+
+
+@pytest.fixture
+def daemon(start_daemon, machine):
+    return start_daemon(machine)
+
+
+@pytest.fixture
+def api(daemon):
+    return daemon.admin
+
+
+@pytest.fixture
+def context(api):
+    """The name of a new context on the first GPU."""
+    return api.CreateContext(parent="devices/0", context_id="test").name

@@ -1,0 +1,91 @@
+"""The machine under test, seen without gpukeeperd."""
+
+import contextlib
+import json
+import subprocess
+from typing import NamedTuple
+
+from support import MIB
+
+
+class Gpu(NamedTuple):
+    uuid: str
+    free_bytes: int
+    used_bytes: int
+
+
+def output_of(command, **options):
+    done = subprocess.run(command, capture_output=True, text=True, timeout=100, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+class Machine:
+    def __init__(self, package):
+        self.package = package
+
+    def used_bytes(self, index=0):
+        return self.gpus()[index].used_bytes
+
+    @contextlib.contextmanager
+    def workload(self, *flags):
+        """Runs a neighbour's job, which must end unharmed."""
+        command = self.command(self.package.simulator, "workload", *flags)
+        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as job:
+            try:
+                assert "is ready" in job.stdout.readline()
+                yield job
+            finally:
+                job.terminate()
+            assert job.wait(20) == 0
+
+
+class RealMachine(Machine):
+    simulated = False
+    # nvidia-smi rounds to whole MiB.
+    precision = MIB
+
+    def command(self, *words):
+        # So that CUDA's first GPU is NVML's first.
+        return ["env", "CUDA_DEVICE_ORDER=PCI_BUS_ID", *words]
+
+    def query(self, fields, kind="gpu"):
+        text = output_of(
+            ["nvidia-smi", f"--query-{kind}={fields}", "--format=csv,noheader,nounits"]
+        )
+        return [line.split(", ") for line in text.splitlines()]
+
+    def gpus(self):
+        rows = self.query("uuid,memory.free,memory.used")
+        return [Gpu(uuid, int(free) * MIB, int(used) * MIB) for uuid, free, used in rows]
+
+    def context_pids(self):
+        return {int(pid) for (pid,) in self.query("pid", kind="compute-apps")}
+
+
+class SimulatedMachine(Machine):
+    simulated = True
+    precision = 0
+
+    def __init__(self, package, folder, flags):
+        super().__init__(package)
+        self.folder = folder
+        self._control("create", *flags)
+
+    def _control(self, verb, *words):
+        return output_of([self.package.simulator, verb, self.folder, *words])
+
+    def command(self, *words):
+        return [self.package.simulator, "run", self.folder, "--", *words]
+
+    def status(self):
+        return json.loads(self._control("status"))["gpus"]
+
+    def gpus(self):
+        return [Gpu(*(gpu[field] for field in Gpu._fields)) for gpu in self.status()]
+
+    def context_pids(self):
+        return {p["pid"] for gpu in self.status() for p in gpu["processes"] if p["has_context"]}
+
+    def fault(self, gpu, kind):
+        self._control("fault", str(gpu), kind)

@@ -1,0 +1,32 @@
+from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+
+
+class Package:
+    """An unpacked package, with the API that its descriptor sets declare."""
+
+    def __init__(self, root):
+        self.root = root
+        self.daemon = root / "bin/gpukeeperd"
+        self.simulator = root / "bin/gpukeeper-sim"
+        self.worker = root / "lib/gpukeeper/gpukeeper-worker"
+        self.core_contract = root / "lib/gpukeeper/tests/core-contract"
+        self.driver_probe = root / "lib/gpukeeper/tests/driver-probe"
+        self.sanitized = any((root / "lib").glob("libasan*"))
+
+        files = {
+            file.name: file
+            for path in sorted((root / "share/gpukeeper").glob("*.binpb"))
+            for file in descriptor_pb2.FileDescriptorSet.FromString(path.read_bytes()).file
+        }
+        self._pool = descriptor_pool.DescriptorPool()
+        for file in files.values():
+            self._pool.Add(file)
+        self.methods = {
+            method.name: method
+            for name in files
+            for service in self._pool.FindFileByName(name).services_by_name.values()
+            for method in service.methods
+        }
+
+    def message(self, full_name):
+        return message_factory.GetMessageClass(self._pool.FindMessageTypeByName(full_name))

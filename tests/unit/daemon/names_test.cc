@@ -1,0 +1,69 @@
+#include "server/daemon/api/names.h"
+
+#include "server/daemon/devices/selector.h"
+#include "server/daemon/endpoints.h"
+#include "tests/support/result_matchers.h"
+
+namespace gpukeeper {
+namespace {
+
+TEST(Names, ParseAndFormatAreInverses) {
+  constexpr std::string_view kText = "devices/0000:3b:00.0/contexts/c/pools/p";
+  const ResourceName name = Must(ParseName("name", kText, kPoolForm));
+  EXPECT_EQ(name.device, "0000:3b:00.0");
+  EXPECT_EQ(name.context, "c");
+  EXPECT_EQ(name.id, "p");
+  EXPECT_EQ(FormatName(kPoolForm, name), kText);
+  EXPECT_EQ(FormatName(kLimitsForm, name), "devices/0000:3b:00.0/contexts/c/limits");
+}
+
+TEST(Names, OtherFormsAreRefused) {
+  for (const char* text :
+       {"", "devices/0", "devices//contexts/c", "/devices/0/contexts/c", "devices/0/contexts/c/",
+        "devices/0/context/c", "devices/0/contexts/c/pools/p/a/b/c"}) {
+    EXPECT_TRUE(
+        FailsWith(ParseName("parent", text, kContextForm), Reason::kInvalidArgument, "parent must"))
+        << text;
+  }
+}
+
+TEST(Names, MadeUpIdsAreValidAndDiffer) {
+  const std::string id = Must(NewId("pool", ""));
+  EXPECT_EQ(Must(NewId("pool", id)), id);
+  EXPECT_NE(Must(NewId("pool", "")), id);
+  EXPECT_TRUE(NewId("pool", "Layer_3.weights-" + std::string(47, 'x')));
+}
+
+TEST(DeviceSelector, TakesEachSpelling) {
+  const nvml::Identity identity{"GPU-8f3a", "model", "00000001:3B:00.0"};
+  const auto matches = [&](const char* text) {
+    return Must(DeviceSelector::Parse(text)).Matches(2, identity);
+  };
+  for (const char* text : {"2", "02", "gpu-8F3A", "00000001:3B:00.0", "0001:3b:00.0"})
+    EXPECT_TRUE(matches(text)) << text;
+  for (const char* text : {"1", "GPU-8f3", "3b:00.0", "0001:3b:00.1"})
+    EXPECT_FALSE(matches(text)) << text;
+  for (const char* text : {"", "+2", "2 ", "0x2", "3b:00", "1.0", "1:2:3:4.0"})
+    EXPECT_FALSE(DeviceSelector::Parse(text)) << text;
+  EXPECT_TRUE(Must(DeviceSelector::Parse("2")).Matches(2, std::nullopt));
+}
+
+TEST(ListenAddress, MustBeLoopback) {
+  for (const char* address : {"", "127.0.0.1:9470", "127.9.9.9:0", "[::1]:1", "localhost:65535"}) {
+    EXPECT_TRUE(CheckListenAddress(address)) << address;
+  }
+  for (const char* address :
+       {"0.0.0.0:1", "[::]:1", ":1", "192.0.2.1:1", "127.0.0.1.example:1", "unix:1", "::1:1"}) {
+    EXPECT_TRUE(FailsWith(CheckListenAddress(address), Reason::kInvalidArgument, "loopback"))
+        << address;
+  }
+  for (const char* address :
+       {"9470", "localhost", "localhost:", "localhost:65536", "localhost:1x"}) {
+    EXPECT_TRUE(FailsWith(CheckListenAddress(address), Reason::kInvalidArgument, "HOST:PORT"))
+        << address;
+  }
+}
+
+}  // namespace
+
+}  // namespace gpukeeper

@@ -1,0 +1,59 @@
+// The tables that must stay in step with the protos.
+
+#include <set>
+
+#include "server/daemon/api/convert.h"
+#include "server/daemon/api/reasons.h"
+#include "server/daemon/api/roles.h"
+#include "tests/support/result_matchers.h"
+
+namespace gpukeeper {
+namespace {
+
+TEST(Roles, EveryMethodHasOne) {
+  for (const auto* message : {v1::Node::descriptor(), v1::Context::descriptor(),
+                              v1::Pool::descriptor(), v1::Buffer::descriptor()}) {
+    const auto* service = message->file()->service(0);
+    for (int i = 0; i < service->method_count(); ++i) {
+      const std::string method = std::format("{}/{}", service->name(), service->method(i)->name());
+      EXPECT_TRUE(RequiredRole(method)) << method;
+    }
+  }
+}
+
+TEST(Roles, EachIncludesTheOnesBelowAndUnknownMethodsAreDenied) {
+  EXPECT_TRUE(Authorize(Role::kScheduler, "DeviceService/GetNode", "here"));
+  EXPECT_TRUE(Authorize(Role::kScheduler, "PoolService/TrimPool", "here"));
+  EXPECT_TRUE(FailsWith(Authorize(Role::kScheduler, "BufferService/ReadBuffer", "unix:///s"),
+                        Reason::kRoleRequired, "unix:///s"));
+  EXPECT_TRUE(
+      FailsWith(Authorize(Role::kAdmin, "PoolService/Unlisted", "here"), Reason::kRoleRequired));
+}
+
+TEST(Reasons, EachHasANameOfItsOwn) {
+  std::set<std::string_view> names;
+  for (uint16_t reason = 0; reason <= std::to_underlying(Reason::kLast); ++reason) {
+    EXPECT_TRUE(names.insert(Publicly(static_cast<Reason>(reason)).name).second) << reason;
+  }
+}
+
+TEST(Settings, EverySpecHasItsFieldAndItsPlace) {
+  cuda::Limits limits;
+  for (const cuda::LimitSpec& spec : cuda::kLimitSpecs) {
+    EXPECT_EQ(&cuda::SpecOf(spec.key), &spec);
+    limits[spec.key] = std::to_underlying(spec.key);
+  }
+  EXPECT_EQ(FromProto(ToProto({}, limits)), limits);
+  EXPECT_EQ(limits.size() + 1, v1::Limits::descriptor()->field_count());
+
+  PoolInfo pool;
+  for (const cuda::PoolSettingSpec& spec : cuda::kPoolSettingSpecs) {
+    EXPECT_EQ(&cuda::SpecOf(spec.key), &spec);
+    pool.settings[spec.key] = spec.is_flag ? std::to_underlying(spec.key) % 2 : UINT64_MAX;
+  }
+  EXPECT_EQ(FromProto(ToProto({}, pool)), pool.settings);
+}
+
+}  // namespace
+
+}  // namespace gpukeeper
