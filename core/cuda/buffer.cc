@@ -24,9 +24,9 @@ Result<Buffer> AllocateFromPool(const PoolRef& pool, const StreamRef& stream, si
   GK_TRY(CheckSize(bytes));
   const ContextRef& context = stream.context();
   CUdeviceptr address = 0;
-  GK_TRY(context.Call(std::format("allocate {} from the pool", FormatBytes(bytes)),
-                      &Api::MemAllocFromPoolAsync, &address, bytes, pool.handle(),
-                      stream.handle()));
+  GK_TRY(context.Call(
+      std::format("allocate {} from the pool, within its maximum size", FormatBytes(bytes)),
+      &Api::MemAllocFromPoolAsync, &address, bytes, pool.handle(), stream.handle()));
   return Buffer({{address}, bytes}, context.CallLater("free a pool buffer", &Api::MemFreeAsync,
                                                       address, stream.handle()));
 }

@@ -43,7 +43,12 @@ Result<> ContextRef::Synchronize() const {
 Result<uint64_t> ContextRef::Get(Limit limit) const {
   const LimitSpec& spec = SpecOf(limit);
   uint64_t value = 0;
-  GK_TRY(Call(std::format("read {}", spec.name), &Api::CtxGetLimit, &value, spec.driver_id));
+  Result<> read =
+      Call(std::format("read {}", spec.name), &Api::CtxGetLimit, &value, spec.driver_id);
+  if (!read && read.error().reason == Reason::kUnsupported) {
+    read.error().message = std::format("This GPU does not support {}. Leave it out.", spec.name);
+  }
+  GK_TRY(read);
   return value;
 }
 

@@ -88,8 +88,9 @@ Result<BufferInfo> BufferTable::Prefetch(const std::string& id, ByteRange range,
 Result<> BufferTable::Delete(const std::string& id) {
   GK_TRY(Find(id, {}));
   buffers_.erase(id);
-  // A pool can give back only what it has seen freed.
-  return stream_.Synchronize();
+  // A pool can give back only what it has seen freed. The buffer is gone even if this fails.
+  const Result<> seen = stream_.Synchronize();
+  return !seen && seen.error().reason == Reason::kContextFailed ? seen : Result<>();
 }
 
 Result<BufferTable::Entry> BufferTable::Allocate(const BufferSpec& spec) const {
@@ -103,10 +104,23 @@ Result<BufferTable::Entry> BufferTable::Allocate(const BufferSpec& spec) const {
     case BufferKind::kPool: {
       GK_ASSIGN(const PoolTable::Named named, pools_->Find(spec.pool));
       actual.pool = named.id;
+      GK_TRY(CheckPoolCanSupply(named.id, spec.size_bytes));
       return cuda::AllocateFromPool(named.pool, stream_, spec.size_bytes).transform(entry);
     }
   }
   return Fail(Reason::kUnsupported, "There is no buffer kind {}.", std::to_underlying(spec.kind));
+}
+
+// A pool that tries to grow past what is free may take all of it before it gives up.
+Result<> BufferTable::CheckPoolCanSupply(const std::string& id, uint64_t bytes) const {
+  GK_ASSIGN(const cuda::MemoryInfo memory, stream_.context().Memory());
+  GK_ASSIGN(const PoolInfo pool, pools_->Get(id));
+  const uint64_t cached = SaturatingSubtract(pool.usage.reserved_bytes, pool.usage.used_bytes);
+  if (bytes <= memory.free_bytes + cached) return {};
+  return Fail(
+      Reason::kOutOfMemory,
+      "The GPU has {} free and the pool {} cached, not {}. Ask for less, or free some memory.",
+      FormatBytes(memory.free_bytes), FormatBytes(cached), FormatBytes(bytes));
 }
 
 Result<BufferTable::Part> BufferTable::Find(const std::string& id, ByteRange range) const {

@@ -48,6 +48,7 @@ class BufferTable {
   };
 
   Result<Entry> Allocate(const BufferSpec& spec) const;
+  Result<> CheckPoolCanSupply(const std::string& id, uint64_t bytes) const;
   Result<Part> Find(const std::string& id, ByteRange range) const;
   Result<Part> FindManaged(const std::string& id, ByteRange range) const;
   Result<Part> FindForTransfer(const std::string& id, ByteRange range) const;

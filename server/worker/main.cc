@@ -7,6 +7,7 @@
 #include <csignal>
 #include <cstdio>
 #include <filesystem>
+#include <fstream>
 #include <print>
 #include <string>
 #include <vector>
@@ -40,9 +41,13 @@ void CloseInheritedFiles() {
   }
 }
 
+// If the host runs out of memory, the kernel should end a worker before any workload.
+void VolunteerForOomKiller() { std::ofstream("/proc/self/oom_score_adj") << 1000; }
+
 Result<> RunWorker() {
   GK_TRY(DieWithDaemon());
   CloseInheritedFiles();
+  VolunteerForOomKiller();
   // Never destroyed: exiting frees everything at once, even in a context that has failed.
   static Executor& executor = *new Executor;
   return Serve(executor, STDIN_FILENO);

@@ -25,9 +25,10 @@ Async<> Admission::CheckShared(std::string gpu) const {
 }
 
 Async<Booking> Admission::BookAllocation(std::string gpu, uint64_t bytes) {
-  Ledger& ledger = ledgers_[gpu];
-  if (bytes == 0 || ledger.managed_bytes() == 0) co_return ledger.BookUnchecked(bytes);
-  co_return co_await Book(gpu, Ledger::Use::kAllocation, bytes);
+  Result<Booking> booking = co_await Book(gpu, Ledger::Use::kAllocation, bytes);
+  // A GPU without memory figures has no managed buffers either.
+  if (!booking && booking.error().reason == Reason::kUnsupported) co_return Booking();
+  co_return std::move(booking);
 }
 
 Async<Booking> Admission::BookManagedBuffer(std::string gpu, uint64_t bytes) {
@@ -36,12 +37,13 @@ Async<Booking> Admission::BookManagedBuffer(std::string gpu, uint64_t bytes) {
 
 Async<Booking> Admission::BookPrefetch(std::string home, std::string destination, uint64_t bytes) {
   if (destination == kHostLocation) {
-    GK_CO_TRY(CheckHostHasRoom(bytes));
-    co_return Booking();
+    GK_CO_TRY(CheckHostHasRoom(moving_to_host_bytes_ + bytes));
+    moving_to_host_bytes_ += bytes;
+    co_return Booking([this, bytes] { moving_to_host_bytes_ -= bytes; });
   }
-  if (destination == home) co_return co_await Book(home, Ledger::Use::kBookedRange, bytes);
+  if (destination == home) co_return co_await Book(home, Ledger::Use::kOwnRange, bytes);
   GK_CO_TRY(co_await CheckShared(destination));
-  co_return co_await Book(destination, Ledger::Use::kAllocation, bytes);
+  co_return co_await Book(destination, Ledger::Use::kForeignRange, bytes);
 }
 
 uint64_t Admission::AvailableBytes(const std::string& gpu, uint64_t free_bytes) const {
@@ -55,7 +57,7 @@ Async<Booking> Admission::Book(std::string gpu, Ledger::Use use, uint64_t bytes)
   Ledger& ledger = ledgers_[gpu];
   const Ledger::Mark mark = ledger.mark();
   GK_CO_ASSIGN(const nvml::Memory memory, co_await found->ReadMemory());
-  co_return ledger.Book(use, bytes, memory.free_bytes, mark);
+  co_return ledger.Book(use, bytes, memory, mark);
 }
 
 }  // namespace gpukeeper

@@ -23,6 +23,11 @@ class Admission {
   // For a range of a buffer on `home`. The destination is a GPU or kHostLocation.
   Async<Booking> BookPrefetch(std::string home, std::string destination, uint64_t bytes);
 
+  // Keeps memory that the daemon frees and takes again from going to another call meanwhile.
+  Booking BookSwap(const std::string& gpu, uint64_t bytes) {
+    return ledgers_[gpu].BookUnchecked(bytes);
+  }
+
   // What is left of `free_bytes` after the daemon's promises.
   uint64_t AvailableBytes(const std::string& gpu, uint64_t free_bytes) const;
 
@@ -31,6 +36,7 @@ class Admission {
 
   const Inventory* inventory_;
   std::map<std::string, Ledger> ledgers_;
+  uint64_t moving_to_host_bytes_ = 0;
 };
 
 }  // namespace gpukeeper

@@ -18,7 +18,8 @@ Result<> CheckHostHasRoom(uint64_t bytes, const std::filesystem::path& meminfo) 
   }
   if (bytes <= available_kib * kKiB / 2) return {};
   return Fail(Reason::kOutOfMemory,
-              "{} is over half of the host's available memory, {}. Move a smaller range.",
+              "Prefetches of {} would take over half of the host's available memory, {}. Move a "
+              "smaller range.",
               FormatBytes(bytes), FormatBytes(available_kib * kKiB));
 }
 

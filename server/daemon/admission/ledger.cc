@@ -1,27 +1,36 @@
 #include "server/daemon/admission/ledger.h"
 
-#include <algorithm>
-
 namespace gpukeeper {
 
-Result<Booking> Ledger::Book(Use use, uint64_t bytes, uint64_t free_bytes, Mark before_reading) {
-  const uint64_t promised = use == Use::kBookedRange ? 0 : managed_bytes_;
+Result<Booking> Ledger::Book(Use use, uint64_t bytes, const nvml::Memory& memory,
+                             Mark before_reading) {
+  if (use == Use::kAllocation) {
+    // The driver will refuse more than the GPU has, so that must not hold up other calls.
+    if (bytes == 0 || bytes > memory.total_bytes) return Booking();
+    if (managed_bytes_ == 0 && moving_ranges_ == 0) return BookUnchecked(bytes);
+  }
+  const uint64_t kept = kManagedHeadroom + (use == Use::kOwnRange ? 0 : managed_bytes_);
   const uint64_t in_flight = pending_bytes_ + (settled_bytes_ - before_reading.settled_bytes);
-  const uint64_t room = SaturatingSubtract(free_bytes, promised + in_flight + kManagedHeadroom);
+  const uint64_t room = SaturatingSubtract(memory.free_bytes, kept + in_flight);
   if (bytes > room) {
     return Fail(
         Reason::kOutOfMemory,
-        "The GPU has room for {} bytes, not {}: of {} free, {} is kept for managed buffers, "
-        "since oversubscribing them can hang it. Ask for less, or free some memory.",
-        room, bytes, FormatBytes(free_bytes), FormatBytes(promised + kManagedHeadroom));
+        "The GPU has room for {} ({} bytes), not {}. Of {} free, {} is kept for managed buffers, "
+        "since oversubscribing them can hang it, and {} for calls under way. Ask for less, or free "
+        "some memory.",
+        FormatBytes(room), room, FormatBytes(bytes), FormatBytes(memory.free_bytes),
+        FormatBytes(kept), FormatBytes(in_flight));
   }
-  if (use != Use::kManagedBuffer) return BookUnchecked(bytes);
-  managed_bytes_ += bytes;
-  return Booking([this, bytes] { managed_bytes_ -= bytes; });
+  if (use == Use::kAllocation) return BookUnchecked(bytes);
+  if (use == Use::kManagedBuffer) {
+    managed_bytes_ += bytes;
+    return Booking([this, bytes] { managed_bytes_ -= bytes; });
+  }
+  ++moving_ranges_;
+  return Booking([this, pending = BookUnchecked(bytes)] { --moving_ranges_; });
 }
 
 Booking Ledger::BookUnchecked(uint64_t bytes) {
-  bytes = std::min(bytes, 16 * kTiB);  // More than any GPU, yet sums cannot overflow.
   pending_bytes_ += bytes;
   return Booking([this, bytes] {
     pending_bytes_ -= bytes;

@@ -6,6 +6,7 @@
 #include "core/base/bytes.h"
 #include "core/base/error.h"
 #include "core/base/owned.h"
+#include "core/nvml/readings.h"
 
 namespace gpukeeper {
 
@@ -22,10 +23,12 @@ class Ledger {
   enum class Use {
     // A managed buffer, booked until it is freed.
     kManagedBuffer,
-    // Memory that is about to leave free memory, booked until it has.
+    // Device memory that the driver is about to allocate. The driver alone judges whether it
+    // fits, unless managed memory is at stake.
     kAllocation,
-    // The same, for a range of a managed buffer that is booked here already.
-    kBookedRange,
+    // Managed pages about to move here, of a buffer that is booked here or on another GPU.
+    kOwnRange,
+    kForeignRange,
   };
 
   // Take one before reading free memory. It accounts for allocations that end during the reading.
@@ -37,13 +40,14 @@ class Ledger {
   uint64_t managed_bytes() const { return managed_bytes_; }
 
   // Fails with kOutOfMemory unless the bytes fit beside all that is booked.
-  Result<Booking> Book(Use use, uint64_t bytes, uint64_t free_bytes, Mark before_reading);
+  Result<Booking> Book(Use use, uint64_t bytes, const nvml::Memory& memory, Mark before_reading);
 
-  // For an allocation that the driver may judge alone, since no managed buffer is at stake.
+  // For memory that is about to be freed and allocated again.
   Booking BookUnchecked(uint64_t bytes);
 
  private:
   uint64_t managed_bytes_ = 0;
+  int moving_ranges_ = 0;
   uint64_t pending_bytes_ = 0;
   // The sum of all allocations that have ended. It may wrap.
   uint64_t settled_bytes_ = 0;

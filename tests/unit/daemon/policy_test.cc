@@ -9,7 +9,8 @@ namespace gpukeeper {
 namespace {
 
 using enum Ledger::Use;
-constexpr uint64_t kFree = 10 * kGiB + Ledger::kManagedHeadroom;
+constexpr nvml::Memory kFree{.total_bytes = 80 * kGiB,
+                             .free_bytes = 10 * kGiB + Ledger::kManagedHeadroom};
 
 TEST(Ledger, ManagedBuffersTogetherStayWithinFreeMemory) {
   Ledger ledger;
@@ -21,7 +22,7 @@ TEST(Ledger, ManagedBuffersTogetherStayWithinFreeMemory) {
   EXPECT_TRUE(FailsWith(ledger.Book(kManagedBuffer, UINT64_MAX, kFree, ledger.mark()),
                         Reason::kOutOfMemory));
   EXPECT_TRUE(ledger.Book(kManagedBuffer, 4 * kGiB, kFree, ledger.mark()));
-  EXPECT_TRUE(ledger.Book(kBookedRange, 6 * kGiB, kFree, ledger.mark()));
+  EXPECT_TRUE(ledger.Book(kOwnRange, 6 * kGiB, kFree, ledger.mark()));
   first = {};
   EXPECT_EQ(ledger.managed_bytes(), 0);
 }
@@ -36,11 +37,19 @@ TEST(Ledger, AnAllocationCountsUntilAReadingHasSeenIt) {
   EXPECT_TRUE(ledger.Book(kManagedBuffer, 6 * kGiB, kFree, ledger.mark()));
 }
 
-TEST(Ledger, AbsurdAllocationsDoNotWrapAround) {
+TEST(Ledger, AnAllocationLargerThanTheGpuBooksNothing) {
   Ledger ledger;
-  const Booking first = ledger.BookUnchecked(UINT64_MAX);
-  const Booking second = ledger.BookUnchecked(1);
-  EXPECT_FALSE(ledger.Book(kManagedBuffer, kGiB, kFree, ledger.mark()));
+  const Booking hopeless = Must(ledger.Book(kAllocation, UINT64_MAX, kFree, ledger.mark()));
+  EXPECT_TRUE(ledger.Book(kManagedBuffer, 10 * kGiB, kFree, ledger.mark()));
+}
+
+TEST(Ledger, ARangeOnItsWayHereKeepsItsRoom) {
+  Ledger ledger;
+  Booking range = Must(ledger.Book(kForeignRange, 6 * kGiB, kFree, ledger.mark()));
+  EXPECT_TRUE(FailsWith(ledger.Book(kAllocation, 6 * kGiB, kFree, ledger.mark()),
+                        Reason::kOutOfMemory, "6 GiB for calls under way"));
+  range = {};
+  EXPECT_TRUE(ledger.Book(kAllocation, 20 * kGiB, kFree, ledger.mark()));
 }
 
 TEST(HostMemory, HalfOfWhatIsAvailableMayBeUsed) {
