@@ -77,7 +77,8 @@ Result<RuntimeDir> RuntimeDir::Claim(const std::filesystem::path& folder) {
   }
   if (flock(file, LOCK_EX | LOCK_NB) != 0) {
     return Fail(Reason::kInUse,
-                "Another gpukeeperd is using {}. Stop it, or pick another --runtime_dir.",
+                "Another gpukeeperd is using {}. Stop it, or give this one its own --runtime_dir "
+                "and --listen.",
                 folder.native());
   }
   return RuntimeDir{socket, std::move(unlock)};

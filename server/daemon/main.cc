@@ -24,8 +24,9 @@ ABSL_FLAG(std::string, listen, "127.0.0.1:9470",
           "Loopback address on which viewers are served in plaintext. Empty for none.");
 ABSL_FLAG(std::string, runtime_dir, "/run/gpukeeper",
           "Folder for api.sock, on which admins are served.");
-ABSL_FLAG(absl::Duration, context_idle_timeout, absl::Minutes(15),
-          "How long a hosted context may go unused, unless its creator says otherwise.");
+ABSL_FLAG(
+    absl::Duration, context_idle_timeout, absl::Minutes(15),
+    "How long a hosted context may go unused, unless its creator says otherwise: 90s, 15m, 2h.");
 ABSL_FLAG(uint32_t, max_contexts_per_device, 8,
           "How many contexts to host on each GPU. Each takes about 527 MiB. 0 hosts none.");
 

@@ -68,6 +68,8 @@ def test_prefetch_moves_data_intact(api, machine, buffer):
 
 
 def test_reads_and_writes_of_managed_memory_take_no_device_memory(api, machine, buffer):
+    if machine.simulated:
+        pytest.skip("the simulator's managed pages move only by prefetch")
     api.AdviseBuffer(name=buffer, advice="SET_PREFERRED_LOCATION", location="devices/0")
     used = machine.used_bytes()
     api.WriteBuffer(name=buffer, data=bytes(MIB))

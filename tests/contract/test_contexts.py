@@ -105,6 +105,8 @@ def test_a_killed_worker_fails_only_its_own_context(api, machine, context):
     assert "signal 9" in api.GetContext(name=victim.name).error.message
     with refused("FAILED_PRECONDITION", "CONTEXT_FAILED", saying="ResetContext"):
         api.ListBuffers(parent=victim.name)
+    with refused("FAILED_PRECONDITION", "CONTEXT_FAILED"):
+        api.CreateContext(parent="devices/0", context_id="victim")
     assert abs(machine.used_bytes() - used) <= machine.precision
     assert api.ReadBuffer(name=buffer).data == b"safe"
 

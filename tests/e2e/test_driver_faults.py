@@ -87,15 +87,31 @@ def test_a_lost_gpu_fails_only_its_own_calls(api, machine, context):
     with refused("UNAVAILABLE", "DEVICE_LOST") as caught:
         api.GetMemoryInfo(name="devices/0")
     assert caught.value.driver_error == "NVML_ERROR_GPU_IS_LOST"
-    # CUDA's error is sticky, so it ends the worker.
-    with refused("FAILED_PRECONDITION", "CONTEXT_FAILED", saying="ResetContext"):
-        api.SynchronizeContext(name=context)
-    assert api.GetContext(name=context).error.driver_error == "CUDA_ERROR_LAUNCH_FAILED"
+    wait_until(lambda: api.GetContext(name=context).error.reason == "DEVICE_LOST")
     api.SynchronizeContext(name=other)
 
     machine.fault(0, "none")
     api.ResetContext(name=context)
     assert api.state(context) == "READY"
+
+
+def test_a_sticky_error_ends_one_worker(daemon, api, machine, context):
+    other = api.CreateContext(parent="devices/0")
+    machine.fault(0, "ecc")
+    with refused("FAILED_PRECONDITION", "CONTEXT_FAILED", saying="ResetContext"):
+        api.SynchronizeContext(name=context)
+    machine.fault(0, "none")
+    assert api.GetContext(name=context).error.driver_error == "CUDA_ERROR_ECC_UNCORRECTABLE"
+    wait_until(lambda: daemon.workers() == {other.pid})
+    api.SynchronizeContext(name=other.name)
+
+
+@pytest.mark.parametrize("by_uuid", [True, False])
+def test_a_context_can_be_deleted_while_nvml_fails(daemon, api, machine, context, by_uuid):
+    machine.fault("all", "mismatch")
+    wait_until(lambda: api.health() == "NOT_SERVING")
+    api.DeleteContext(name=context if by_uuid else "devices/0/contexts/test")
+    assert not daemon.workers()
 
 
 def test_a_gpu_lost_from_the_start_is_listed_and_can_return(start_daemon, machine):

@@ -1,5 +1,7 @@
 """The daemon must never lock a workload out, or oversubscribe a GPU."""
 
+from pathlib import Path
+
 import pytest
 
 from support import GIB, MIB, wait_until
@@ -68,6 +70,15 @@ def test_nothing_of_ours_takes_the_room_of_managed_buffers(api, context):
     with no_memory():
         api.UpdateLimits(limits={"name": f"{context}/limits", "stack_size_bytes": 4096})
     api.UpdateLimits(limits={"name": f"{context}/limits", "stack_size_bytes": 512})
+
+
+def test_reset_keeps_its_room_beside_managed_buffers(api, context):
+    api.buffer(api.CreateContext(parent="devices/0").name, "m", room(api), "MANAGED")
+    assert enum_name(api.ResetContext(name=context).context, "state") == "READY"
+
+
+def test_a_worker_is_the_oom_killers_first_choice(api, context):
+    assert Path(f"/proc/{api.GetContext(name=context).pid}/oom_score_adj").read_text() == "1000\n"
 
 
 def test_of_racing_requests_for_most_of_the_gpu_one_wins(api):

@@ -48,6 +48,12 @@ def test_the_readme_works_as_pasted(served):
     assert '"released_bytes": "536870912"' in output
 
 
+def test_the_readmes_addresses_are_the_defaults(package):
+    usage = subprocess.run([package.daemon, "--help"], capture_output=True, text=True).stdout
+    assert 'default: "127.0.0.1:9470"' in " ".join(usage.split())
+    assert '"--runtime_dir=/tmp/gpukeeper-$UID"' in (ROOT / "run").read_text()
+
+
 def test_the_calls_that_run_prints_work(served):
     output, paste = served
     calls = [line for line in output.splitlines() if line.startswith("tools/grpcurl")]

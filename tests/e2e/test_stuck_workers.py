@@ -71,7 +71,7 @@ def test_racing_lifecycle_calls_leave_nothing_behind(daemon, api, machine):
             hurried = choose([True, False, False])
             result = outcome(call, **fields, timeout=0.002 if hurried else 30)
             if isinstance(result, ApiError) and not hurried:
-                assert result.reason in ("NOT_FOUND", "CONTEXT_FAILED", "DEADLINE_EXCEEDED"), result
+                assert result.reason in ("NOT_FOUND", "CONTEXT_FAILED"), result
 
     with ThreadPoolExecutor(8) as threads:
         list(threads.map(play, range(8)))

@@ -24,7 +24,7 @@ inline constexpr Deadline kNoDeadline = Deadline::max();
 inline std::unexpected<Error> FailWithDeadline() {
   return Fail(
       Reason::kDeadlineExceeded,
-      "The deadline passed. Work that had begun goes on: repeat the call to see its result.");
+      "The deadline passed. Work that had begun goes on: read the resource to see what happened.");
 }
 
 // GK_TRY and GK_ASSIGN, for coroutines.

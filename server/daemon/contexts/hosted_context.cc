@@ -1,5 +1,7 @@
 #include "server/daemon/contexts/hosted_context.h"
 
+#include "absl/log/log.h"
+
 namespace gpukeeper {
 namespace {
 
@@ -39,6 +41,7 @@ HostedContext::Status HostedContext::status() const {
 }
 
 Cleanup HostedContext::Use(Deadline deadline) {
+  if (state() == State::kFailed) return {};
   idle_timer_.BeginUse(Clock::now(), deadline);
   return Cleanup([self = shared_from_this()] { self->idle_timer_.EndUse(Clock::now()); });
 }
@@ -67,8 +70,15 @@ Promise<> HostedContext::Start() {
   return *starting_;
 }
 
-void HostedContext::Abort(Error why) {
-  if (worker_) worker_->Stop(std::move(why));
+Async<> HostedContext::LeaveUnusableGpu() {
+  const Result<> shared = co_await admission_->CheckShared(key_.gpu);
+  if (shared || state() != State::kReady) co_return Result<>();
+  if (const Error& why = shared.error();
+      why.reason == Reason::kExclusiveMode || why.reason == Reason::kDeviceLost) {
+    LOG(WARNING) << "Ending the context " << key_.id << ". " << why.message;
+    worker_->Stop(why);
+  }
+  co_return Result<>();
 }
 
 Promise<> HostedContext::Close() {
@@ -82,16 +92,20 @@ Promise<> HostedContext::Close() {
 Async<> HostedContext::Replace() {
   const Error reset{Reason::kContextFailed,
                     "The context was reset during the call, and has lost its pools and buffers."};
+  std::optional<Booking> room;
+  if (worker_ && !worker_->end()) room = admission_->BookSwap(key_.gpu, kContextBytes);
   GK_CO_TRY(co_await StopWorker(reset));
-  const Result<> prepared = co_await Prepare();
+  const Result<> prepared = co_await Prepare(std::move(room));
   start_error_ = prepared ? std::nullopt : std::optional(prepared.error());
   if (!prepared) GK_CO_TRY(co_await StopWorker(prepared.error()));
   co_return prepared;
 }
 
-Async<> HostedContext::Prepare() {
+Async<> HostedContext::Prepare(std::optional<Booking> room) {
   GK_CO_TRY(co_await admission_->CheckShared(key_.gpu));
-  GK_CO_ASSIGN(const Booking booking, co_await admission_->BookAllocation(key_.gpu, kContextBytes));
+  if (!room) {
+    GK_CO_ASSIGN(room, co_await admission_->BookAllocation(key_.gpu, kContextBytes));
+  }
   if (closing_) co_return std::unexpected(Deleted());
   GK_CO_ASSIGN(const std::shared_ptr<Worker> worker, launcher_->Start());
   worker_ = worker;

@@ -45,6 +45,7 @@ class HostedContext : public std::enable_shared_from_this<HostedContext> {
   const IdleTimer& idle_timer() const { return idle_timer_; }
 
   // Keeps the context from expiring while the result lives, and starts its idle time again.
+  // Calls on a failed context do not count.
   [[nodiscard]] Cleanup Use(Deadline deadline);
 
   // Waits while the context is starting.
@@ -52,14 +53,15 @@ class HostedContext : public std::enable_shared_from_this<HostedContext> {
 
   // Replaces the worker, if any, with a newly prepared one, or joins a start that is under way.
   Promise<> Start();
-  // Ends the worker, and leaves the context failed.
-  void Abort(Error why);
+  // Ends the worker, and so fails the context, if its GPU is lost or has become exclusive.
+  Async<> LeaveUnusableGpu();
   // Ends the worker for good. The promise is resolved when its memory is free.
   Promise<> Close();
 
  private:
   Async<> Replace();
-  Async<> Prepare();
+  // `room` is that of the worker before, which spares the new one admission.
+  Async<> Prepare(std::optional<Booking> room);
   Async<> StopWorker(Error why);
   std::optional<Error> failure() const;
   Error Deleted() const;

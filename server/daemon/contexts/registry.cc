@@ -10,6 +10,14 @@ namespace {
 
 constexpr std::chrono::milliseconds kPatrolInterval{500};
 
+// Ends `use` first, so that the status has the true expiry.
+Async<HostedContext::Status> StatusOnceReady(HostedContext& context, Cleanup use,
+                                             Deadline deadline) {
+  GK_CO_TRY(co_await context.Open(deadline));
+  use = {};
+  co_return context.status();
+}
+
 }  // namespace
 
 Result<> ContextRegistry::CheckIdleTimeout(std::chrono::duration<double> timeout) {
@@ -35,13 +43,18 @@ Async<HostedContext::Status> ContextRegistry::Create(
   }
   Cleanup use = entry.context->Use(deadline);
   GK_CO_TRY(co_await entry.created.Wait(deadline));
-  use = {};
-  co_return entry.context->status();
+  co_return co_await StatusOnceReady(*entry.context, std::move(use), deadline);
 }
 
 Result<std::shared_ptr<HostedContext>> ContextRegistry::Find(const ContextKey& key) const {
   const auto found = entries_.find(key);
   if (found != entries_.end()) return found->second.context;
+  if (key.id.starts_with("pid-")) {
+    return Fail(Reason::kNotFound,
+                "The daemon cannot reach the contexts of other programs, such as {}. ListContexts "
+                "shows those that it hosts.",
+                Quoted(key.id));
+  }
   return Fail(Reason::kNotFound,
               "The GPU has no context {}. CreateContext makes one; it ends when left idle, and "
               "with the daemon.",
@@ -55,12 +68,12 @@ std::vector<std::shared_ptr<HostedContext>> ContextRegistry::List() const {
 
 Async<HostedContext::Status> ContextRegistry::Reset(ContextKey key, Deadline deadline) {
   GK_CO_ASSIGN(const std::shared_ptr<HostedContext> context, Find(key));
-  Cleanup use = context->Use(deadline);
   // Before the old worker goes, so that a refusal changes nothing.
   GK_CO_TRY(co_await admission_->CheckShared(key.gpu));
-  GK_CO_TRY(co_await context->Start().Wait(deadline));
-  use = {};
-  co_return context->status();
+  const Promise<> started = context->Start();
+  Cleanup use = context->Use(deadline);
+  GK_CO_TRY(co_await started.Wait(deadline));
+  co_return co_await StatusOnceReady(*context, std::move(use), deadline);
 }
 
 Async<> ContextRegistry::Delete(ContextKey key, Deadline deadline) {
@@ -78,10 +91,7 @@ Async<> ContextRegistry::Patrol() {
         LOG(INFO) << "Deleting the idle context " << key.id << " on " << key.gpu << ".";
         Remove(context);
       } else if (context->state() == HostedContext::State::kReady) {
-        const Result<> shared = co_await admission_->CheckShared(key.gpu);
-        if (shared || shared.error().reason != Reason::kExclusiveMode) continue;
-        LOG(WARNING) << "Ending the context " << key.id << ". " << shared.error().message;
-        context->Abort(shared.error());
+        Spawn(*loop_, [context] { return context->LeaveUnusableGpu(); });
       }
     }
   }
@@ -90,10 +100,10 @@ Async<> ContextRegistry::Patrol() {
 Result<> ContextRegistry::Add(const ContextKey& key, std::chrono::nanoseconds idle_timeout) {
   if (std::ranges::count(entries_ | std::views::keys, key.gpu, &ContextKey::gpu) >=
       options_.max_per_device) {
-    return Fail(
-        Reason::kQuotaExceeded,
-        "A GPU can have {} hosted contexts. Delete one, or raise --max_contexts_per_device.",
-        options_.max_per_device);
+    return Fail(Reason::kQuotaExceeded,
+                "A GPU can have {} hosted contexts, by --max_contexts_per_device. Delete one that "
+                "is unused, or raise that.",
+                options_.max_per_device);
   }
   const auto context =
       std::make_shared<HostedContext>(*loop_, *launcher_, *admission_, key, idle_timeout);

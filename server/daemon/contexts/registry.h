@@ -35,7 +35,7 @@ class ContextRegistry {
   Async<HostedContext::Status> Reset(ContextKey key, Deadline deadline);
   Async<> Delete(ContextKey key, Deadline deadline);
 
-  // Never ends. Deletes idle contexts, and gets off a GPU that has become exclusive.
+  // Never ends. Deletes idle contexts, and gets off a GPU that is lost or has become exclusive.
   Async<> Patrol();
 
  private:

@@ -61,8 +61,15 @@ Async<std::shared_ptr<Gpu>> Inventory::Find(std::string selector) const {
 }
 
 Async<std::string> Inventory::FindUuid(std::string selector) const {
-  GK_CO_ASSIGN(const std::shared_ptr<Gpu> gpu, co_await Find(std::move(selector)));
-  GK_CO_ASSIGN(nvml::Identity identity, co_await gpu->Identify());
+  GK_CO_ASSIGN(const DeviceSelector parsed, DeviceSelector::Parse(selector));
+  const Result<std::shared_ptr<Gpu>> gpu = co_await Find(selector);
+  if (!gpu || !(*gpu)->identity()) {
+    for (const auto& [index, identity] : last_known_) {
+      if (parsed.Matches(index, identity)) co_return identity.uuid;
+    }
+  }
+  GK_CO_TRY(gpu);
+  GK_CO_ASSIGN(nvml::Identity identity, co_await (*gpu)->Identify());
   co_return std::move(identity.uuid);
 }
 
@@ -96,6 +103,9 @@ Async<> Inventory::IdentifyAll(std::vector<std::shared_ptr<Gpu>> gpus) {
   }
   // A GPU that fails stays listed, and is tried again at the next check.
   for (const auto& attempt : attempts) std::ignore = co_await attempt.Wait(kNoDeadline);
+  for (const std::shared_ptr<Gpu>& gpu : gpus) {
+    if (gpu->identity()) last_known_[gpu->index()] = *gpu->identity();
+  }
   co_return Result<>();
 }
 

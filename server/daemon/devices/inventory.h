@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <functional>
+#include <map>
 #include <memory>
 #include <string>
 #include <vector>
@@ -33,6 +34,7 @@ class Inventory {
 
   // By index, UUID or PCI address. The GPU may be one without an identity.
   Async<std::shared_ptr<Gpu>> Find(std::string selector) const;
+  // Also knows a GPU that NVML has shown before, so that its contexts can still be ended.
   Async<std::string> FindUuid(std::string selector) const;
 
  private:
@@ -44,6 +46,7 @@ class Inventory {
   Loop* loop_;
   BlockingThread driver_thread_;
   Result<Attachment> attachment_;
+  std::map<unsigned, nvml::Identity> last_known_;
   Promise<> first_attempt_;
   // Set by the driver's thread.
   std::atomic<bool> simulated_ = false;

@@ -15,8 +15,8 @@ namespace gpukeeper::sim {
 namespace {
 
 // Indexed by GpuFault and DriverFault.
-constexpr std::array<std::string_view, 5> kGpuFaults = {"none", "lost", "hang", "exclusive",
-                                                        "prohibited"};
+constexpr std::array<std::string_view, 6> kGpuFaults = {"none",      "lost",       "hang",
+                                                        "exclusive", "prohibited", "ecc"};
 constexpr std::array<std::string_view, 3> kDriverFaults = {"none", "no-driver", "mismatch"};
 
 template <typename Fault>

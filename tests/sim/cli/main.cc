@@ -65,7 +65,7 @@ int Main(int argc, char** argv) {
   fault
       ->add_option(
           "KIND", kind,
-          "lost, hang, exclusive, prohibited or none; for 'all' also no-driver or mismatch")
+          "lost, hang, ecc, exclusive, prohibited or none; for 'all' also no-driver or mismatch")
       ->required();
   fault->callback([&] { outcome = SetFault(folder, gpu, kind); });
 

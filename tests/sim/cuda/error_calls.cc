@@ -24,6 +24,7 @@ constexpr auto kErrors = std::to_array<ErrorText>({
     {NAMED(CUDA_ERROR_INVALID_DEVICE), "invalid device ordinal"},
     {NAMED(CUDA_ERROR_INVALID_IMAGE), "invalid kernel image"},
     {NAMED(CUDA_ERROR_INVALID_CONTEXT), "invalid device context"},
+    {NAMED(CUDA_ERROR_ECC_UNCORRECTABLE), "an ECC error could not be corrected"},
     {NAMED(CUDA_ERROR_UNSUPPORTED_LIMIT), "this architecture lacks the limit"},
     {NAMED(CUDA_ERROR_INVALID_PTX), "the PTX did not compile"},
     {NAMED(CUDA_ERROR_OPERATING_SYSTEM), "a system call failed"},

@@ -150,11 +150,12 @@ CUresult WithContext(const std::function<CUresult(Process&, Context&)>& body) {
     return status == CUDA_SUCCESS ? Answer(&gpu, context->gpu) : status;
   });
   if (found != CUDA_SUCCESS) return found;
-  const bool lost = Process::Get().node->AwaitGpu(gpu) == GpuFault::kLost;
+  const GpuFault fault = Process::Get().node->AwaitGpu(gpu);
   return WithProcess([&](Process& process) {
     if (const CUresult status = CheckCurrentContext(process, context); status != CUDA_SUCCESS)
       return status;
-    if (lost) return context->sticky_error = CUDA_ERROR_LAUNCH_FAILED;
+    if (fault == GpuFault::kLost) return context->sticky_error = CUDA_ERROR_LAUNCH_FAILED;
+    if (fault == GpuFault::kEcc) return context->sticky_error = CUDA_ERROR_ECC_UNCORRECTABLE;
     return body(process, *context);
   });
 }

@@ -15,7 +15,7 @@ inline constexpr int kMaxProcesses = 1024;
 // What an H200 keeps for itself, on top of the memory that can be allocated.
 inline constexpr uint64_t kDriverReservedBytes = 644939776;
 
-enum class GpuFault : uint32_t { kNone, kLost, kHang, kExclusive, kProhibited };
+enum class GpuFault : uint32_t { kNone, kLost, kHang, kExclusive, kProhibited, kEcc };
 enum class DriverFault : uint32_t { kNone, kNotLoaded, kMismatch };
 
 struct GpuState {
