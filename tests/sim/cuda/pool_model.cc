@@ -50,7 +50,8 @@ void Pool::Trim(uint64_t keep_bytes) {
 
 void Pool::Synchronize() {
   freed_unseen_ = 0;
-  Trim(release_threshold_);
+  // A trim stops above what it keeps, but the threshold is never exceeded.
+  Trim(release_threshold_ / kStepBytes * kStepBytes);
 }
 
 void Pool::Retire() {
