@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from support.cli import Cli
 from support.daemon import Daemon
 from support.machine import RealMachine, SimulatedMachine
 from support.package import Package
@@ -82,6 +83,11 @@ def daemon(start_daemon, machine):
 @pytest.fixture
 def api(daemon):
     return daemon.admin
+
+
+@pytest.fixture
+def cli(package, daemon, tmp_path):
+    return Cli(package, str(daemon.socket), tmp_path)
 
 
 @pytest.fixture

@@ -10,6 +10,7 @@ def _impl(target, ctx):
     flags.add_all(["-std=c++23", "-DNDEBUG", "--target=" + TRIPLE, "--gcc-toolchain=" + PREFIX])
     flags.add("--sysroot={}/{}/sysroot".format(PREFIX, TRIPLE))
     flags.add_all(compilation.defines, format_each = "-D%s")
+    flags.add_all(compilation.includes, format_each = "-I%s")
     flags.add_all(compilation.quote_includes, before_each = "-iquote")
     flags.add_all(compilation.system_includes, before_each = "-isystem")
 

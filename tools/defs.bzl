@@ -21,7 +21,8 @@ def cc_proto(name, srcs, deps = [], grpc = False, **kwargs):
     services = [stem for stem in stems if grpc and stem.endswith("_service")]
     outs = [stem + suffix for stem in stems for suffix in [".pb.h", ".pb.cc"]]
     outs += [stem + suffix for stem in services for suffix in [".grpc.pb.h", ".grpc.pb.cc"]]
-    protoc = "$(execpath @conda//:bin/protoc) -I{} -Iexternal/conda/include ".format(native.package_name())
+    root = "/".join([".", native.package_relative_label(name).workspace_root, native.package_name()])
+    protoc = "$(execpath @conda//:bin/protoc) -I{} -Iexternal/conda/include ".format(root.replace("//", "/"))
     files = " ".join(srcs)
     cmd = protoc + "--cpp_out=$(RULEDIR) " + files
     cmd += " && " + protoc + "--include_imports --include_source_info -o$(RULEDIR)/{}.binpb {}".format(name, files)

@@ -54,6 +54,8 @@ dependencies:
   - setuptools=84.0.0=pyh332efcf_0
   - shellcheck=0.11.0=ha770c72_1
   - tk=8.6.13=noxft_h1df4ec4_4
+  - types-futures=3.3.8=pyhcf101f3_3
+  - types-protobuf=7.34.1.20260518=pyhcf101f3_0
   - typing_extensions=4.16.0=pyhcf101f3_0
   - tzdata=2026c=h151e31d_0
   - wheel=0.48.0=pyhd8ed1ab_0

@@ -6,30 +6,48 @@ dependencies:
   - bzip2=1.0.8=hda65f42_10
   - c-ares=1.34.8=hebe6cf0_2
   - ca-certificates=2026.10.18=hbd8a1cb_0
+  - cmake=4.4.4=hff7ac6b_0
   - colorama=0.4.6=pyhd8ed1ab_1
   - exceptiongroup=1.3.1=pyhd8ed1ab_0
-  - grpcio=1.80.0=py312h39ee1c6_0
+  - fish=4.6.0=h5f5450b_0
+  - grpcio=1.78.1=py312h39ee1c6_0
+  - grpcio-tools=1.78.1=py312h871cee9_0
+  - icu=78.3=py310h44b86e0_2
   - iniconfig=2.3.1=pyhd8ed1ab_0
+  - keyutils=1.6.3=h7cc23a3_1
+  - krb5=1.22.2=hbc21106_2
   - ld_impl_linux-64=2.46.1=default_hbd61a6d_103
   - libabseil=20260107.1=cxx17_h7b12aa8_0
+  - libcurl=8.23.0=ha042cf0_0
+  - libedit=3.1.20260512=pl5321h373387f_0
+  - libev=4.33=h280c20c_3
   - libexpat=2.8.5=hd2095e1_0
   - libffi=3.7.0=h81df57d_1
   - libgcc=16.2.0=ha9f2e26_7
+  - libgcc-ng=16.2.0=h69a702a_7
   - libgomp=16.2.0=he0feb66_7
-  - libgrpc=1.80.0=h1d1128b_0
+  - libgrpc=1.78.1=h1d1128b_0
   - liblzma=5.8.3=hb03c661_1
+  - libnghttp2=1.68.1=h74cf4be_1
   - libnsl=2.0.1=hb9d3cd8_1
   - libprotobuf=6.33.5=h538a264_2
+  - libpsl=0.23.1=hd9e3e90_1
   - libpython=3.12.15=ha57cdbe_2_cpython
   - libre2-11=2025.11.05=h0dc7533_1
-  - libsqlite=3.54.1=h0737f62_100
+  - libsqlite=3.54.1=h13e7031_0
+  - libssh2=1.11.1=h6154650_1
   - libstdcxx=16.2.0=h934c35e_7
+  - libstdcxx-ng=16.2.0=hdf11a46_7
   - libuuid=2.42.4=hcfc3c73_0
+  - libuv=1.52.1=h280c20c_1
   - libxcrypt=4.4.38=h280c20c_0
   - libzlib=1.3.2=h25fd6f3_3
   - ncurses=6.6=hdb14827_1
+  - ninja=1.13.2=h171cf75_1
   - openssl=3.6.5=h781a0a9_0
   - packaging=26.3=pyhc364b38_0
+  - pcre=8.45=h9c3ff4c_0
+  - pcre2=10.47=h8b3dc9c_1
   - pip=26.2.1=pyh8b19718_0
   - pluggy=1.7.0=pyh5ded981_0
   - protobuf=6.33.5=py312ha7b3241_2
@@ -40,6 +58,7 @@ dependencies:
   - python_abi=3.12=9_cp312
   - re2=2025.11.05=h5301d42_1
   - readline=8.3=hd6e31c0_1
+  - rhash=1.4.6=hb03c661_2
   - setuptools=84.0.0=pyh332efcf_0
   - tk=8.6.13=noxft_h1df4ec4_4
   - tomli=2.5.0=pyh5ded981_0
@@ -47,4 +66,5 @@ dependencies:
   - typing_extensions=4.16.0=pyhcf101f3_0
   - tzdata=2026c=h151e31d_0
   - wheel=0.48.0=pyhd8ed1ab_0
+  - zsh=5.9=h30626fc_2
   - zstd=1.5.7=hb78ec9c_7

@@ -1,6 +1,5 @@
 #include "core/base/error.h"
 
-#include <array>
 #include <cerrno>
 #include <system_error>
 
@@ -17,14 +16,6 @@ std::string Quoted(std::string_view text) {
   std::string quoted = "'";
   for (const char c : text.substr(0, kMaxShown)) quoted += c >= ' ' && c <= '~' ? c : '?';
   return quoted + (text.size() > kMaxShown ? "...'" : "'");
-}
-
-std::string FormatBytes(uint64_t bytes) {
-  constexpr std::array kUnits = {"B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
-  auto value = static_cast<double>(bytes);
-  size_t unit = 0;
-  for (; value >= 1024; ++unit) value /= 1024;
-  return std::format("{:.4g} {}", value, kUnits.at(unit));
 }
 
 std::string FormatCudaVersion(int version) {

@@ -8,6 +8,8 @@
 #include <string_view>
 #include <utility>
 
+#include "common/units.h"
+
 namespace gpukeeper {
 
 // Why something failed. The numbers cross the wire: append, never renumber.
@@ -61,9 +63,6 @@ std::unexpected<Error> FailWithErrno(std::string_view attempt);
 
 // Quotes untrusted text for a message: short, and printable ASCII only.
 std::string Quoted(std::string_view text);
-
-// For messages: "512 B", "1.5 GiB".
-std::string FormatBytes(uint64_t bytes);
 
 // "12.2" for 12020.
 std::string FormatCudaVersion(int version);

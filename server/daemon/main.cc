@@ -12,7 +12,7 @@
 #include "absl/log/initialize.h"
 #include "absl/log/log.h"
 #include "absl/time/time.h"
-#include "core/base/version.h"
+#include "common/version.h"
 #include "server/daemon/endpoints.h"
 #include "server/daemon/rpc/rpc_server.h"
 

@@ -59,7 +59,7 @@ def test_run_passes_on_arguments_and_the_exit_code(machine):
     [
         ("create NODE", "already holds a node"),
         ("create EMPTY --gpus=0", "--gpus"),
-        ("create EMPTY --memory=8G", "8GiB"),
+        ("create EMPTY --memory=8G", "ambiguous"),
         ("create EMPTY --memory=80", "unit"),
         ("create EMPTY --driver=1", "535"),
         ("run EMPTY -- true", "gpukeeper-sim create"),

@@ -14,8 +14,8 @@ class Gpu(NamedTuple):
     used_bytes: int
 
 
-def output_of(command, **options):
-    done = subprocess.run(command, capture_output=True, text=True, timeout=100, **options)
+def output_of(command, timeout=100, **options):
+    done = subprocess.run(command, capture_output=True, text=True, timeout=timeout, **options)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
 

@@ -6,6 +6,7 @@ class Package:
 
     def __init__(self, root):
         self.root = root
+        self.cli = root / "bin/gpukeeper"
         self.daemon = root / "bin/gpukeeperd"
         self.simulator = root / "bin/gpukeeper-sim"
         self.worker = root / "lib/gpukeeper/gpukeeper-worker"

@@ -1,6 +1,6 @@
 #include <asio/ip/host_name.hpp>
 
-#include "core/base/version.h"
+#include "common/version.h"
 #include "server/daemon/api/convert.h"
 #include "server/daemon/api/handlers.h"
 

@@ -3,8 +3,9 @@
 #include <map>
 #include <print>
 
+#include "common/units.h"
+#include "common/version.h"
 #include "tests/sim/cli/commands.h"
-#include "tests/sim/cli/size.h"
 #include "tests/sim/cli/workload.h"
 #include "tests/sim/node/node.h"
 
@@ -14,9 +15,8 @@ namespace {
 CLI::Option* AddSize(CLI::App& command, const std::string& flag, uint64_t& bytes,
                      const std::string& help) {
   const auto to_bytes = [](const std::string& text) {
-    const std::optional<uint64_t> size = ParseSize(text);
-    if (!size)
-      throw CLI::ValidationError("'" + text + "' is not a size such as 512MiB, 8GiB or 8GB");
+    const auto size = ParseSize(text);
+    if (!size) throw CLI::ValidationError(size.error());
     return std::to_string(*size);
   };
   return command.add_option(flag, bytes, help)->type_name("SIZE")->transform(to_bytes);
@@ -26,6 +26,7 @@ int Main(int argc, char** argv) {
   CLI::App app("Simulates a node with NVIDIA GPUs, for programs that use the CUDA driver or NVML.",
                "gpukeeper-sim");
   app.require_subcommand(1);
+  app.set_version_flag("--version", "gpukeeper-sim " + std::string(kVersion));
   Outcome outcome;
   std::string folder;
   const auto add_command = [&](const std::string& name, const std::string& help) {

@@ -14,13 +14,6 @@ TEST(Messages, QuoteUntrustedTextSafely) {
   EXPECT_EQ(Quoted(std::string(999, 'x')), "'" + std::string(200, 'x') + "...'");
 }
 
-TEST(Messages, ShowBytesInBinaryUnits) {
-  EXPECT_EQ(FormatBytes(0), "0 B");
-  EXPECT_EQ(FormatBytes(1023), "1023 B");
-  EXPECT_EQ(FormatBytes(3 << 29), "1.5 GiB");
-  EXPECT_EQ(FormatBytes(UINT64_MAX), "16 EiB");
-}
-
 TEST(Cleanup, RunsOnceWhenReplacedOrDestroyed) {
   std::vector<int> ran;
   {

@@ -2,21 +2,10 @@
 
 #include <format>
 
-#include "tests/sim/cli/size.h"
 #include "tests/sim/cuda/ptx.h"
 
 namespace gpukeeper::sim {
 namespace {
-
-TEST(Size, TakesWhatPeopleType) {
-  for (const char* text : {"1610612736", "1.5GiB", "1.5gib", "1.5 Gi", "1536MiB"})
-    EXPECT_EQ(ParseSize(text), 1610612736) << text;
-  EXPECT_EQ(ParseSize("8 GB"), 8'000'000'000);
-  for (const char* text :
-       {"", "GiB", "8G", "-1GiB", "1,5GiB", "1e3", "nan", "inf", "8GiBs", "99999999TiB"}) {
-    EXPECT_EQ(ParseSize(text), std::nullopt) << text;
-  }
-}
 
 // What `code` leaves in %r, in the last thread of a 2 by 3 grid.
 uint64_t Evaluate(std::string_view code) {

@@ -1,5 +1,5 @@
-#ifndef GPUKEEPER_CORE_BASE_VERSION_H_
-#define GPUKEEPER_CORE_BASE_VERSION_H_
+#ifndef GPUKEEPER_COMMON_VERSION_H_
+#define GPUKEEPER_COMMON_VERSION_H_
 
 #include <string_view>
 
@@ -9,4 +9,4 @@ inline constexpr std::string_view kVersion = "0.1.0";
 
 }  // namespace gpukeeper
 
-#endif  // GPUKEEPER_CORE_BASE_VERSION_H_
+#endif  // GPUKEEPER_COMMON_VERSION_H_

@@ -1,0 +1,59 @@
+#ifndef GPUKEEPER_CLIENT_CLI_COMMAND_H_
+#define GPUKEEPER_CLIENT_CLI_COMMAND_H_
+
+#include <CLI/CLI.hpp>
+#include <chrono>
+#include <functional>
+#include <string>
+
+#include "client/cli/invocation.h"
+
+namespace gpukeeper::cli {
+
+using Action = std::function<absl::Status(Invocation&)>;
+
+// Declares a command. After parsing, `chosen` holds the action of the one that was typed.
+class Command {
+ public:
+  Command(CLI::App& app, Action& chosen) : app_(&app), chosen_(&chosen) {}
+
+  CLI::App& app() const { return *app_; }
+
+  // A command that only holds others. It answers to its singular and its plural.
+  Command Group(const std::string& name, const std::string& summary) const;
+  // `examples` are command lines without the program's name.
+  Command Add(const std::string& name, const std::string& summary,
+              const std::vector<std::string>& examples, Action action) const;
+
+  // The positional argument that says what to act on, and --gpu.
+  const Command& On(Target& target, const std::string& form, const std::string& help) const;
+  const Command& OnContext(Target& target) const;
+
+  // Options whose values are typed with units. A `word`, such as "never", stands for `its_value`.
+  CLI::Option* Size(const std::string& name, const std::function<void(uint64_t)>& set,
+                    const std::string& help, const std::string& word = "",
+                    uint64_t its_value = 0) const;
+  CLI::Option* Count(const std::string& name, const std::function<void(uint64_t)>& set,
+                     const std::string& help) const;
+  CLI::Option* Duration(const std::string& name,
+                        const std::function<void(std::chrono::milliseconds)>& set,
+                        const std::string& help) const;
+
+ private:
+  CLI::App* app_;
+  Action* chosen_;
+};
+
+inline constexpr const char* kGpuHelp =
+    "The GPU's index, UUID or a unique start of it, or PCI address";
+
+// Each adds its commands to the program's.
+void AddDeviceCommands(const Command& program);
+void AddContextCommands(const Command& program);
+void AddLimitsCommands(const Command& program);
+void AddPoolCommands(const Command& program);
+void AddBufferCommands(const Command& program);
+
+}  // namespace gpukeeper::cli
+
+#endif  // GPUKEEPER_CLIENT_CLI_COMMAND_H_

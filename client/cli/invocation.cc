@@ -1,0 +1,153 @@
+#include "client/cli/invocation.h"
+
+#include <format>
+#include <iostream>
+
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "client/cli/gpu_choice.h"
+#include "common/units.h"
+#include "google/protobuf/util/json_util.h"
+
+namespace gpukeeper::cli {
+namespace {
+
+using Parts = std::vector<std::string>;
+
+// Whether the parts begin "devices/*/contexts/*".
+bool IsResourceName(const Parts& parts) {
+  return parts.size() >= 4 && parts[0] == "devices" && parts[2] == "contexts";
+}
+
+}  // namespace
+
+void Invocation::Print(const google::protobuf::Message& message,
+                       const std::function<void()>& describe) const {
+  if (json_) {
+    std::cout << ToJson(message) << '\n';
+  } else {
+    describe();
+  }
+}
+
+absl::StatusOr<std::vector<v1::Device>> Invocation::Devices() {
+  if (!devices_) {
+    const auto list = Await(client_.AsyncListDevices({}));
+    if (list.ok()) {
+      devices_ = std::vector(list->devices().begin(), list->devices().end());
+    } else {
+      devices_ = list.status();
+    }
+  }
+  return *devices_;
+}
+
+absl::StatusOr<std::string> Invocation::FindGpu(const std::string& text) {
+  const absl::StatusOr<std::vector<v1::Device>> devices = Devices();
+  // Without a driver, the daemon still knows the GPUs that have contexts by index and full UUID.
+  if (absl::IsUnavailable(devices.status()) && ErrorReason(devices.status()) != kCannotConnect &&
+      !text.empty()) {
+    return "devices/" + IdOf(text);
+  }
+  ABSL_RETURN_IF_ERROR(devices.status());
+  ABSL_ASSIGN_OR_RETURN(const v1::Device device, ChooseGpu(text, *devices));
+  return device.name();
+}
+
+absl::StatusOr<std::string> Invocation::FindContext(const Target& target) {
+  const Parts parts = absl::StrSplit(target.path, '/');
+  if (IsResourceName(parts) && (parts.size() == 4 || (parts.size() == 5 && parts[4] == "limits"))) {
+    if (!target.gpu.empty())
+      return absl::InvalidArgumentError("A full name says which GPU it is on. Leave out --gpu.");
+    ABSL_ASSIGN_OR_RETURN(const std::string gpu, FindGpu(parts[1]));
+    return gpu + "/contexts/" + parts[3];
+  }
+  if (parts.size() != 1 || target.path.empty()) {
+    return absl::InvalidArgumentError(
+        std::format("'{}' is not a context. Give its id, with --gpu if need be, or its full name.",
+                    target.path));
+  }
+  if (!target.gpu.empty()) {
+    ABSL_ASSIGN_OR_RETURN(const std::string gpu, FindGpu(target.gpu));
+    return gpu + "/contexts/" + target.path;
+  }
+
+  v1::ListContextsRequest request;
+  request.set_parent("devices/-");
+  ABSL_ASSIGN_OR_RETURN(const v1::ListContextsResponse list,
+                        Await(client_.AsyncListContexts(request)));
+  Parts matches;
+  for (const v1::Context& context : list.contexts()) {
+    if (IdOf(context.name()) == target.path) matches.push_back(context.name());
+  }
+  if (matches.size() == 1) return matches[0];
+  if (matches.empty()) {
+    return absl::NotFoundError(
+        std::format("No GPU has a context '{}'. 'gpukeeper context list' shows those there are; "
+                    "one ends when left idle.",
+                    target.path));
+  }
+  for (std::string& match : matches) match = GpuLabel(match);
+  return absl::InvalidArgumentError(
+      std::format("'{}' is ambiguous: the GPUs {} each have such a context. Say which with --gpu.",
+                  target.path, absl::StrJoin(matches, ", ")));
+}
+
+absl::StatusOr<std::pair<std::string, std::string>> Invocation::Split(const std::string& collection,
+                                                                      const Target& target) {
+  Parts parts = absl::StrSplit(target.path, '/');
+  const size_t context_parts = IsResourceName(parts) ? 4 : 1;
+  const bool has_id =
+      IsResourceName(parts) ? parts.size() == 6 && parts[4] == collection : parts.size() == 2;
+  if (!has_id && parts.size() != context_parts) {
+    return absl::InvalidArgumentError(
+        std::format("'{}' is not among a context's {}. Give CONTEXT/ID, or a full name.",
+                    target.path, collection));
+  }
+  const std::string id = has_id ? parts.back() : "";
+  parts.resize(context_parts);
+  ABSL_ASSIGN_OR_RETURN(const std::string context,
+                        FindContext({absl::StrJoin(parts, "/"), target.gpu}));
+  return std::pair(context, id);
+}
+
+absl::StatusOr<std::string> Invocation::FindIn(const std::string& collection, const Target& target,
+                                               const std::string& fallback) {
+  ABSL_ASSIGN_OR_RETURN((const auto [context, id]), Split(collection, target));
+  if (id.empty() && fallback.empty()) {
+    return absl::InvalidArgumentError(std::format(
+        "'{0}' is a context. Name one of its {1}, as in {0}/ID.", IdOf(context), collection));
+  }
+  return std::format("{}/{}/{}", context, collection, id.empty() ? fallback : id);
+}
+
+std::string Invocation::GpuLabel(const std::string& name) {
+  const Parts parts = absl::StrSplit(name, '/');
+  if (parts.size() < 2) return name;
+  for (const v1::Device& device : Devices().value_or(std::vector<v1::Device>())) {
+    if (device.uuid() == parts[1]) return std::to_string(device.index());
+  }
+  return parts[1];
+}
+
+void Invocation::ShowWaiting(const std::function<bool(std::chrono::milliseconds)>& wait_for) {
+  constexpr std::chrono::milliseconds kTick{500};
+  ProgressLine progress;
+  for (auto waited = kTick; !wait_for(kTick); waited += kTick) {
+    progress.Show(std::format("Waiting for the daemon... {}", FormatDuration(waited)));
+  }
+}
+
+std::string ToJson(const google::protobuf::Message& message) {
+  std::string json;
+  const absl::Status status =
+      google::protobuf::util::MessageToJsonString(message, &json, {.add_whitespace = true});
+  if (!status.ok()) throw std::runtime_error(std::string(status.message()));
+  return json.substr(0, json.find_last_not_of('\n') + 1);
+}
+
+std::string IdOf(const std::string& name) { return name.substr(name.rfind('/') + 1); }
+
+std::string BytesIf(bool present, uint64_t bytes) { return present ? FormatBytes(bytes) : "-"; }
+
+}  // namespace gpukeeper::cli

@@ -1,0 +1,146 @@
+#include <fstream>
+#include <iostream>
+#include <sstream>
+
+#include "absl/log/globals.h"
+#include "absl/log/initialize.h"
+#include "client/cli/command.h"
+#include "client/cli/completion.h"
+#include "client/cli/exit_code.h"
+#include "common/version.h"
+
+namespace gpukeeper::cli {
+namespace {
+
+constexpr std::string_view kFooter = R"(Examples:
+  gpukeeper memory
+  gpukeeper context create scratch --gpu 0
+  gpukeeper pool trim scratch --json
+
+Sizes are written 4096, 512MiB, 1.5Gi or 8GB, and times 90s, 5m or 1h30m.
+
+)";
+
+struct GlobalOptions {
+  ConnectionOptions connection{.timeout = std::chrono::seconds(60), .retry = {.max_attempts = 3}};
+  bool json = false;
+
+  TlsOptions& tls() { return connection.tls ? *connection.tls : connection.tls.emplace(); }
+};
+
+void AddGlobalOptions(const Command& program, GlobalOptions& options) {
+  CLI::App& app = program.app();
+  app.add_option(
+         "-s,--server", options.connection.address,
+         "HOST:PORT or a socket's path. By default $GPUKEEPER_SERVER, or else the local daemon")
+      ->type_name("ADDRESS");
+  app.add_flag("--json", options.json, "Print the daemon's response in the Protobuf JSON mapping");
+  program.Duration(
+      "--timeout", [&](std::chrono::milliseconds timeout) { options.connection.timeout = timeout; },
+      "For each call to the daemon (default 60s)");
+
+  app.add_flag_callback(
+         "--tls", [&] { options.tls(); }, "Use TLS. Each option below implies it")
+      ->group("TLS");
+  const auto add_pem = [&](const std::string& name, std::string TlsOptions::* field,
+                           const std::string& help) {
+    const auto read = [&options, name, field](const std::string& path) {
+      std::ostringstream text;
+      if (!(text << std::ifstream(path).rdbuf()))
+        throw CLI::ValidationError(name, "'" + path + "' is missing, empty or unreadable");
+      options.tls().*field = text.str();
+    };
+    app.add_option_function<std::string>(name, read, help)->type_name("FILE")->group("TLS");
+  };
+  add_pem("--tls-ca", &TlsOptions::authorities,
+          "Who signed the server's certificate. By default, the system's authorities");
+  add_pem("--tls-cert", &TlsOptions::certificate, "Your certificate, for mutual TLS");
+  add_pem("--tls-key", &TlsOptions::private_key, "Its private key");
+  app.add_option_function<std::string>(
+         "--tls-server-name", [&](const std::string& name) { options.tls().server_name = name; },
+         "The name in the server's certificate, if it is not the address's host")
+      ->type_name("NAME")
+      ->group("TLS");
+}
+
+// The innermost command that was typed, and how to say it.
+std::pair<const CLI::App*, std::string> Innermost(const CLI::App& program) {
+  std::pair found(&program, program.get_name());
+  while (!found.first->get_subcommands().empty()) {
+    found.first = found.first->get_subcommands().front();
+    found.second += " " + found.first->get_name();
+  }
+  return found;
+}
+
+int Report(const absl::Status& status, bool json) {
+  if (!status.ok() && json) {
+    v1::Error error;
+    error.set_reason(ErrorReason(status).empty() ? absl::StatusCodeToString(status.code())
+                                                 : ErrorReason(status));
+    error.set_message(status.message());
+    error.set_driver_error(DriverError(status));
+    std::cerr << ToJson(error) << '\n';
+  } else if (!status.ok()) {
+    const std::string from_driver =
+        DriverError(status).empty() ? "" : " (" + DriverError(status) + ")";
+    std::cerr << Render({"gpukeeper:", Color::kRed}, stderr) << ' '
+              << Render(std::string(status.message()) + from_driver, stderr) << '\n';
+  }
+  return std::to_underlying(ExitCodeOf(status));
+}
+
+absl::Status Run(const Action& action, const GlobalOptions& options) {
+  ABSL_ASSIGN_OR_RETURN(Client client, Client::Connect(options.connection));
+  Invocation invocation(std::move(client), options.json);
+  absl::Status status = action(invocation);
+  if (!std::cout.flush()) status.Update(absl::UnknownError("Could not write to standard output."));
+  return status;
+}
+
+int Main(const std::vector<std::string>& words) {
+  CLI::App app("Looks at and manages a node's GPUs, through gpukeeperd.", "gpukeeper");
+  app.fallthrough()->require_subcommand(0, 1);
+  app.get_formatter()->enable_footer_formatting(false);
+  app.set_version_flag("--version", "gpukeeper " + std::string(kVersion));
+  Action action;
+  GlobalOptions options;
+  const Command program(app, action);
+  AddGlobalOptions(program, options);
+  for (const auto add : {AddDeviceCommands, AddContextCommands, AddLimitsCommands, AddPoolCommands,
+                         AddBufferCommands})
+    add(program);
+  AddCompletionCommand(app);
+  app.footer(std::string(kFooter) + std::string(kExitCodeHelp));
+
+  if (!words.empty() && words[0] == kCompleteWord) {
+    const std::vector<std::string> found = Complete(app, std::span(words).subspan(1));
+    for (const std::string& word : found) std::cout << word << '\n';
+    return found.empty() ? 1 : 0;
+  }
+  try {
+    app.parse(std::vector(words.rbegin(), words.rend()));
+  } catch (const CLI::Success& request) {
+    return app.exit(request);
+  } catch (const CLI::ParseError& error) {
+    const std::string hint = ". See '" + Innermost(app).second + " --help'.";
+    return Report(absl::InvalidArgumentError(error.what() + hint),
+                  std::ranges::contains(words, "--json"));
+  }
+  if (!action) {
+    std::cerr << app.help();
+    return std::to_underlying(ExitCode::kUsage);
+  }
+  return Report(Run(action, options), options.json);
+}
+
+}  // namespace
+}  // namespace gpukeeper::cli
+
+int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
+  // gRPC's own log would repeat each error in other words.
+  absl::InitializeLog();
+  absl::SetStderrThreshold(absl::LogSeverityAtLeast::kFatal);
+  std::ios::sync_with_stdio(false);
+  return gpukeeper::cli::Main({argv + 1, argv + argc});
+}

@@ -1,0 +1,56 @@
+#ifndef GPUKEEPER_CLIENT_CLI_TERMINAL_H_
+#define GPUKEEPER_CLIENT_CLI_TERMINAL_H_
+
+#include <cstdint>
+#include <cstdio>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+namespace gpukeeper::cli {
+
+enum class Color { kPlain, kBold = 1, kRed = 31, kGreen = 32, kYellow = 33 };
+
+struct Cell {
+  // NOLINTBEGIN(google-explicit-constructor): so that rows read as lists of text.
+  Cell(std::string text, Color color = Color::kPlain) : text(std::move(text)), color(color) {}
+  Cell(const char* text) : text(text) {}
+  // NOLINTEND(google-explicit-constructor)
+
+  std::string text;
+  Color color = Color::kPlain;
+};
+using Row = std::vector<Cell>;
+
+// Whether a person is reading, on a terminal that understands escape codes.
+bool IsTerminal(std::FILE* file);
+
+// The text without control characters, and coloured only on a terminal and without NO_COLOR.
+std::string Render(const Cell& cell, std::FILE* file);
+
+// Aligns rows in columns. A heading that begins with '>' has its column aligned to the right.
+void PrintTable(const std::vector<std::string>& headings, std::vector<Row> rows);
+// Rows of a label and a value.
+void PrintFields(const std::vector<Row>& rows);
+
+// "[#####---------------]  25%".
+std::string Bar(uint64_t part, uint64_t whole);
+
+// A line on standard error that is rewritten, and erased at the end. Only a terminal shows it.
+class ProgressLine {
+ public:
+  ProgressLine() = default;
+  ProgressLine(const ProgressLine&) = delete;
+  ProgressLine& operator=(const ProgressLine&) = delete;
+  ~ProgressLine();
+
+  void Show(std::string_view text);
+
+ private:
+  bool shown_ = false;
+};
+
+}  // namespace gpukeeper::cli
+
+#endif  // GPUKEEPER_CLIENT_CLI_TERMINAL_H_

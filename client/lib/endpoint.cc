@@ -1,0 +1,127 @@
+#include "client/lib/endpoint.h"
+
+#include <format>
+#include <vector>
+
+#include "client/lib/address.h"
+#include "google/protobuf/unknown_field_set.h"
+#include "gpukeeper/errors.h"
+#include "grpcpp/create_channel.h"
+#include "grpcpp/security/credentials.h"
+
+namespace gpukeeper::internal {
+namespace {
+
+// The values of a string or message field. The google.rpc messages are read this way, since a
+// program that links its own copy of them could not link a second.
+std::vector<std::string> Fields(const std::string& message, int number) {
+  std::vector<std::string> values;
+  google::protobuf::UnknownFieldSet fields;
+  if (!fields.ParseFromString(message)) return values;
+  for (int i = 0; i < fields.field_count(); ++i) {
+    const google::protobuf::UnknownField& field = fields.field(i);
+    if (field.number() == number &&
+        field.type() == google::protobuf::UnknownField::TYPE_LENGTH_DELIMITED) {
+      values.emplace_back(field.length_delimited());
+    }
+  }
+  return values;
+}
+
+std::string Field(const std::string& message, int number) {
+  const std::vector<std::string> values = Fields(message, number);
+  return values.empty() ? "" : values.back();
+}
+
+struct ErrorInfo {
+  std::string reason;
+  std::string driver_error;
+};
+
+ErrorInfo ReadErrorInfo(const std::string& status) {
+  constexpr int kDetails = 3;   // Of Status.
+  constexpr int kReason = 1;    // Of ErrorInfo.
+  constexpr int kMetadata = 3;  // Of ErrorInfo.
+  constexpr int kKey = 1;       // Of Any, and of a map's entry.
+  constexpr int kValue = 2;
+  ErrorInfo info;
+  for (const std::string& any : Fields(status, kDetails)) {
+    if (!Field(any, kKey).ends_with("/google.rpc.ErrorInfo")) continue;
+    info.reason = Field(Field(any, kValue), kReason);
+    for (const std::string& entry : Fields(Field(any, kValue), kMetadata)) {
+      if (Field(entry, kKey) == "driver_error") info.driver_error = Field(entry, kValue);
+    }
+  }
+  return info;
+}
+
+absl::Status CheckOptions(const ConnectionOptions& options) {
+  const auto invalid = [](std::string_view why) {
+    return MakeError(absl::StatusCode::kInvalidArgument, why, "INVALID_ARGUMENT");
+  };
+  if (options.timeout.count() <= 0) return invalid("The timeout must be above 0.");
+  if (options.retry.max_attempts < 1) return invalid("max_attempts must be at least 1.");
+  if (!options.tls) return absl::OkStatus();
+  if (options.tls->certificate.empty() != options.tls->private_key.empty()) {
+    return invalid("A TLS certificate needs its private key, and a key its certificate.");
+  }
+  for (const std::string& pem :
+       {options.tls->authorities, options.tls->certificate, options.tls->private_key}) {
+    if (!pem.empty() && !pem.contains("-----BEGIN "))
+      return invalid("TLS certificates and keys must be PEM text.");
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<std::shared_ptr<const Endpoint>> Endpoint::Create(ConnectionOptions options) {
+  if (absl::Status checked = CheckOptions(options); !checked.ok()) return checked;
+  const absl::StatusOr<std::string> address =
+      CanonicalAddress(options.address.empty() ? DefaultAddress() : options.address);
+  if (!address.ok()) return address.status();
+  options.address = *address;
+
+  grpc::ChannelArguments arguments;
+  // gRPC's own pauses grow to two minutes, long after a restarted daemon is back.
+  arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
+  arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 1000);
+  // A node is called directly, whatever proxy the environment names for the web.
+  arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+  std::shared_ptr<grpc::ChannelCredentials> credentials = grpc::InsecureChannelCredentials();
+  if (const auto& tls = options.tls) {
+    credentials = grpc::SslCredentials({tls->authorities, tls->private_key, tls->certificate});
+    if (!tls->server_name.empty()) arguments.SetSslTargetNameOverride(tls->server_name);
+  }
+  const std::string target = address->starts_with("unix:") ? *address : "dns:///" + *address;
+  return std::make_shared<const Endpoint>(
+      std::move(options), grpc::CreateCustomChannel(target, credentials, arguments));
+}
+
+absl::Status Endpoint::Explain(const grpc::Status& status) const {
+  const auto code = static_cast<absl::StatusCode>(status.error_code());
+  const ErrorInfo info = ReadErrorInfo(status.error_details());
+  const std::string& address = options.address;
+  if (info.reason.empty() && code == absl::StatusCode::kUnavailable) {
+    return MakeError(
+        code,
+        std::format("Cannot connect to gpukeeperd at {}. {} gRPC says: {}", address,
+                    AdviceOnConnecting(address, options.tls.has_value()), status.error_message()),
+        kCannotConnect);
+  }
+  if (info.reason.empty() && code == absl::StatusCode::kDeadlineExceeded) {
+    return MakeError(
+        code,
+        std::format("gpukeeperd at {} did not answer in time. Work that it had begun goes on.",
+                    address),
+        "DEADLINE_EXCEEDED");
+  }
+  if (info.reason.empty() && code == absl::StatusCode::kUnimplemented) {
+    return {code, std::format("The server at {} does not know this call. Check that it is "
+                              "gpukeeperd, and not an older one.",
+                              address)};
+  }
+  return MakeError(code, status.error_message(), info.reason, info.driver_error);
+}
+
+}  // namespace gpukeeper::internal

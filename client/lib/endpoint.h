@@ -1,0 +1,28 @@
+#ifndef GPUKEEPER_CLIENT_LIB_ENDPOINT_H_
+#define GPUKEEPER_CLIENT_LIB_ENDPOINT_H_
+
+#include <memory>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "gpukeeper/options.h"
+#include "grpcpp/channel.h"
+#include "grpcpp/support/status.h"
+
+namespace gpukeeper::internal {
+
+// A daemon, and how to call it.
+struct Endpoint {
+  static absl::StatusOr<std::shared_ptr<const Endpoint>> Create(ConnectionOptions options);
+
+  // The status with its reason at hand. One from gRPC itself gains the address and some advice.
+  absl::Status Explain(const grpc::Status& status) const;
+
+  // With a canonical address.
+  ConnectionOptions options;
+  std::shared_ptr<grpc::Channel> channel;
+};
+
+}  // namespace gpukeeper::internal
+
+#endif  // GPUKEEPER_CLIENT_LIB_ENDPOINT_H_

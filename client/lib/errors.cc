@@ -1,0 +1,29 @@
+#include "gpukeeper/errors.h"
+
+#include "absl/strings/cord.h"
+
+namespace gpukeeper {
+namespace {
+
+constexpr absl::string_view kReasonKey = "gpukeeper/reason";
+constexpr absl::string_view kDriverErrorKey = "gpukeeper/driver_error";
+
+std::string Payload(const absl::Status& status, absl::string_view key) {
+  return std::string(status.GetPayload(key).value_or(absl::Cord()));
+}
+
+}  // namespace
+
+std::string ErrorReason(const absl::Status& status) { return Payload(status, kReasonKey); }
+
+std::string DriverError(const absl::Status& status) { return Payload(status, kDriverErrorKey); }
+
+absl::Status MakeError(absl::StatusCode code, absl::string_view message, absl::string_view reason,
+                       absl::string_view driver_error) {
+  absl::Status status(code, message);
+  if (!reason.empty()) status.SetPayload(kReasonKey, absl::Cord(reason));
+  if (!driver_error.empty()) status.SetPayload(kDriverErrorKey, absl::Cord(driver_error));
+  return status;
+}
+
+}  // namespace gpukeeper

@@ -1,0 +1,27 @@
+#ifndef GPUKEEPER_CLIENT_LIB_INCLUDE_GPUKEEPER_ERRORS_H_
+#define GPUKEEPER_CLIENT_LIB_INCLUDE_GPUKEEPER_ERRORS_H_
+
+#include <string>
+
+#include "absl/status/status.h"
+#include "absl/strings/string_view.h"
+
+namespace gpukeeper {
+
+// The one reason that the library gives itself: the daemon was not reached, or the connection
+// broke.
+inline constexpr absl::string_view kCannotConnect = "CANNOT_CONNECT";
+
+// The daemon's stable reason for an error, such as "OUT_OF_MEMORY". Empty if it gave none.
+std::string ErrorReason(const absl::Status& status);
+
+// The driver's name for it, such as "CUDA_ERROR_OUT_OF_MEMORY". Empty if it came from elsewhere.
+std::string DriverError(const absl::Status& status);
+
+// An error as the library returns them, for use with the mock.
+absl::Status MakeError(absl::StatusCode code, absl::string_view message, absl::string_view reason,
+                       absl::string_view driver_error = "");
+
+}  // namespace gpukeeper
+
+#endif  // GPUKEEPER_CLIENT_LIB_INCLUDE_GPUKEEPER_ERRORS_H_

@@ -1,0 +1,45 @@
+#ifndef GPUKEEPER_CLIENT_LIB_INCLUDE_GPUKEEPER_METHODS_H_
+#define GPUKEEPER_CLIENT_LIB_INCLUDE_GPUKEEPER_METHODS_H_
+
+#include "gpukeeper/v1/buffer_service.pb.h"
+#include "gpukeeper/v1/context_service.pb.h"
+#include "gpukeeper/v1/device_service.pb.h"
+#include "gpukeeper/v1/pool_service.pb.h"
+
+// Every RPC, as X(service, method, response, repeat). Its request is v1::<method>Request.
+//
+// `repeat` says whether the library may send it again when the first try may have arrived: Safe,
+// Unsafe, or IfNamed for a create that is safe only with the caller's own id.
+// clang-format off
+#define GPUKEEPER_METHODS(X)                                                      \
+  X(DeviceService,  GetNode,            Node,                       Safe)         \
+  X(DeviceService,  ListDevices,        ListDevicesResponse,        Safe)         \
+  X(DeviceService,  GetDevice,          Device,                     Safe)         \
+  X(DeviceService,  GetMemoryInfo,      MemoryInfo,                 Safe)         \
+  X(ContextService, CreateContext,      Context,                    IfNamed)      \
+  X(ContextService, GetContext,         Context,                    Safe)         \
+  X(ContextService, ListContexts,       ListContextsResponse,       Safe)         \
+  X(ContextService, DeleteContext,      DeleteContextResponse,      Unsafe)       \
+  X(ContextService, SynchronizeContext, SynchronizeContextResponse, Safe)         \
+  X(ContextService, ResetContext,       ResetContextResponse,       Unsafe)       \
+  X(ContextService, GetLimits,          Limits,                     Safe)         \
+  X(ContextService, UpdateLimits,       Limits,                     Safe)         \
+  X(PoolService,    CreatePool,         Pool,                       IfNamed)      \
+  X(PoolService,    GetPool,            Pool,                       Safe)         \
+  X(PoolService,    ListPools,          ListPoolsResponse,          Safe)         \
+  X(PoolService,    UpdatePool,         Pool,                       Safe)         \
+  X(PoolService,    TrimPool,           TrimPoolResponse,           Unsafe)       \
+  X(PoolService,    DeletePool,         DeletePoolResponse,         Unsafe)       \
+  X(PoolService,    SetCurrentPool,     SetCurrentPoolResponse,     Safe)         \
+  X(PoolService,    ResetPoolPeaks,     ResetPoolPeaksResponse,     Unsafe)       \
+  X(BufferService,  CreateBuffer,       Buffer,                     IfNamed)      \
+  X(BufferService,  GetBuffer,          Buffer,                     Safe)         \
+  X(BufferService,  ListBuffers,        ListBuffersResponse,        Safe)         \
+  X(BufferService,  ReadBuffer,         ReadBufferResponse,         Safe)         \
+  X(BufferService,  WriteBuffer,        WriteBufferResponse,        Safe)         \
+  X(BufferService,  AdviseBuffer,       AdviseBufferResponse,       Safe)         \
+  X(BufferService,  PrefetchBuffer,     PrefetchBufferResponse,     Unsafe)       \
+  X(BufferService,  DeleteBuffer,       DeleteBufferResponse,       Unsafe)
+// clang-format on
+
+#endif  // GPUKEEPER_CLIENT_LIB_INCLUDE_GPUKEEPER_METHODS_H_

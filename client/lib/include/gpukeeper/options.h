@@ -1,0 +1,56 @@
+#ifndef GPUKEEPER_CLIENT_LIB_INCLUDE_GPUKEEPER_OPTIONS_H_
+#define GPUKEEPER_CLIENT_LIB_INCLUDE_GPUKEEPER_OPTIONS_H_
+
+#include <chrono>
+#include <optional>
+#include <string>
+
+#include "gpukeeper/cancellation.h"
+
+namespace gpukeeper {
+
+// PEM text.
+struct TlsOptions {
+  // Who may have signed the server's certificate. Empty for the system's authorities.
+  std::string authorities;
+  // The client's own, for mutual TLS. Both or neither.
+  std::string certificate;
+  std::string private_key;
+  // The name in the server's certificate, if it is not the address's host.
+  std::string server_name;
+};
+
+// For calls that are safe to repeat, when the daemon is unreachable, busy or shutting down.
+struct RetryOptions {
+  // 1 never retries.
+  int max_attempts = 5;
+  // The pause doubles from the first to the longest, and is shortened at random by up to half.
+  std::chrono::milliseconds first_pause{100};
+  std::chrono::milliseconds longest_pause{2000};
+};
+
+struct ConnectionOptions {
+  // "HOST:PORT", "HOST" for port 9470, or a socket as "unix:///path" or "/path".
+  // Empty for DefaultAddress().
+  std::string address;
+  // Plaintext if absent.
+  std::optional<TlsOptions> tls;
+  // For each call, its retries included.
+  std::chrono::milliseconds timeout{30'000};
+  RetryOptions retry;
+};
+
+struct CallOptions {
+  // In place of the connection's.
+  std::optional<std::chrono::milliseconds> timeout;
+  std::optional<Cancellation> cancellation;
+};
+
+// $GPUKEEPER_SERVER if set. Otherwise the first local socket that this user can connect to: that of
+// ./run, in $GPUKEEPER_RUNTIME_DIR or /tmp/gpukeeper-$UID, then /run/gpukeeper/api.sock.
+// Otherwise 127.0.0.1:9470.
+std::string DefaultAddress();
+
+}  // namespace gpukeeper
+
+#endif  // GPUKEEPER_CLIENT_LIB_INCLUDE_GPUKEEPER_OPTIONS_H_

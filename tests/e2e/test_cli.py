@@ -1,0 +1,177 @@
+"""How the CLI looks, fails and completes."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from support import MIB, wait_until
+from support.cli import Cli
+from support.machine import output_of
+
+ESCAPE = "\x1b["
+
+
+def test_memory_is_an_aligned_table_in_human_units(cli, machine):
+    with machine.workload("--device=2", "--live=4.5GiB"):
+        assert cli("memory").splitlines()[:3] == [
+            "GPU       USED       FREE  AVAILABLE     TOTAL  USAGE",
+            "  0  5.014 GiB  4.986 GiB  4.986 GiB  10.6 GiB  [##########----------]  50%",
+            "  1        0 B     10 GiB     10 GiB  10.6 GiB  [--------------------]   0%",
+        ]
+
+
+def test_a_lost_gpu_is_shown_beside_the_others(cli, api, machine):
+    api.ListDevices()
+    machine.fault(1, "lost")
+    assert [line.count("DEVICE_LOST") for line in cli("devices").splitlines()] == [0, 0, 1, 0]
+    done = cli.run("memory")
+    assert (done.returncode, done.stdout.count(b"10 GiB")) == (9, 4)
+    assert b"NVML_ERROR_GPU_IS_LOST" in done.stderr
+
+
+def test_a_context_can_be_deleted_without_a_driver(cli, api, machine, context):
+    machine.fault("all", "mismatch")
+    wait_until(lambda: api.health() == "NOT_SERVING")
+    assert "differ in version" in cli("node")
+    cli("context delete test --gpu 0")
+    assert machine.context_pids() == set()
+
+
+def test_colour_and_progress_are_only_for_a_terminal(cli, api, machine, context):
+    assert ESCAPE not in cli("devices")
+    assert f"{ESCAPE}32mok" in cli.on_terminal("devices")
+    assert ESCAPE not in cli.on_terminal("devices", NO_COLOR="1")
+    api.buffer(context, "b", 4 * MIB)
+    assert "50%  2 MiB of 4 MiB" in cli.on_terminal("buffer read test/b out")
+    assert "garble" in cli.on_terminal("buffer read test/b")
+    machine.fault(0, "hang")
+    assert "Waiting for the daemon" in cli.on_terminal("context sync test --timeout 1.5s")
+
+
+@pytest.mark.parametrize(
+    ("line", "code", "saying"),
+    [
+        ("", 2, "SUBCOMMANDS"),
+        ("pool", 2, "trim"),
+        ("pool shrink test", 2, "gpukeeper pool --help"),
+        ("pool trim", 2, "POOL is required"),
+        ("pool trim test --keep 8G", 2, "'8G' is ambiguous"),
+        ("pool set test", 2, "--release-threshold"),
+        ("pool delete test", 2, "test/ID"),
+        ("limits set test --stack-size 1MiB", 2, "CUDA_ERROR_INVALID_VALUE"),
+        ("limits set test --device-runtime-pending-launch-count -1", 2, "whole number"),
+        ("context create c", 2, "Say which GPU with --gpu"),
+        ("context create c --gpu 0 --idle-timeout 90", 2, "lacks a unit"),
+        ("context show twin", 2, "ambiguous"),
+        ("context show 0/test", 2, "--gpu"),
+        ("devices GPU-", 2, "ambiguous"),
+        ("buffer advise test/b set-fast", 2, "set-read-mostly"),
+        ("buffer read test/b out --offset 1 --length 4", 2, "pass the end"),
+        ("buffer write test/b five", 2, "has 5 bytes"),
+        ("node --server 9470", 2, "HOST:PORT"),
+        ("node --tls-ca absent", 2, "absent"),
+        ("buffer write test/b absent", 1, "No such file"),
+        ("buffer write test/b .", 1, "Could not read"),
+        ("buffer read test/b /dev/full", 1, "No space"),
+        ("node --server absent.sock", 3, "absent.sock. There is no such socket"),
+        ("memory 7", 4, "The node has 0 (GPU-"),
+        ("pool trim absent", 4, "context list"),
+        ("buffer create test --size 1TiB", 6, "out of memory"),
+        ("buffer advise test/b set-read-mostly", 7, "not managed"),
+        ("buffer create test/b --size 5", 7, "exists"),
+    ],
+)
+def test_a_failure_has_its_exit_code_and_names_its_cause(
+    cli, api, context, tmp_path, line, code, saying
+):
+    for gpu in (1, 2):
+        api.CreateContext(parent=f"devices/{gpu}", context_id="twin")
+    buffer = api.buffer(context, "b", 4)
+    api.WriteBuffer(name=buffer, data=b"kept")
+    for name in ("five", "out"):
+        (tmp_path / name).write_text("12345")
+    assert saying in cli.fails(line, code)
+    assert api.ReadBuffer(name=buffer).data == b"kept"
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {
+        "five": "12345",
+        "out": "12345",
+    }
+
+
+def test_denial_and_timeout(cli, daemon, machine, context):
+    error = json.loads(cli.fails(f"pool trim test --json --server {daemon.address}", 5))
+    assert error["reason"] == "ROLE_REQUIRED"
+    assert str(daemon.socket) in error["message"]
+    machine.fault(0, "hang")
+    cli.fails("context sync test --timeout 500ms", 8)
+
+
+def test_it_finds_the_daemon_that_run_started(package, daemon, tmp_path, monkeypatch):
+    monkeypatch.setenv("GPUKEEPER_RUNTIME_DIR", str(daemon.folder))
+    Cli(package, "", tmp_path)("context create found --gpu 0")
+    assert daemon.admin.state("devices/0/contexts/found") == "READY"
+
+
+def test_every_command_has_examples_that_work(cli, package, daemon, api, tmp_path):
+    def commands_under(line):
+        found = cli.run("__complete " + line, "").stdout.decode().split()
+        return [command for word in found for command in commands_under(f"{line} {word}")] or [line]
+
+    (tmp_path / "weights.bin").write_bytes(b"weights")
+    variables = {
+        **os.environ,
+        "GPUKEEPER_SERVER": str(daemon.socket),
+        "PATH": f"{package.cli.parent}:{os.environ['PATH']}",
+    }
+    lines = {" ".join(line.split()[:2]) for line in commands_under("") if "completion" not in line}
+    assert len(lines) > 20
+    for line in ["", *sorted(lines)]:
+        examples = re.findall(
+            r"^  (gpukeeper .*)", cli(line, "--help").partition("Examples:")[2], re.M
+        )
+        assert examples, line
+        for example in examples:
+            for context in api.ListContexts(parent="devices/-").contexts:
+                api.DeleteContext(name=context.name)
+            scratch = api.CreateContext(parent="devices/0", context_id="scratch").name
+            api.CreatePool(parent=scratch, pool_id="small", pool={"max_size_bytes": 256 * MIB})
+            api.buffer(scratch, "weights", 8 * MIB, "MANAGED")
+            output_of(["bash", "-eo", "pipefail", "-c", example], cwd=tmp_path, env=variables)
+
+
+# Each prints what its shell would offer for a line. zsh's own functions are stood in for.
+COMPLETERS = {
+    "bash": 'source <(gpukeeper completion bash); read -ra COMP_WORDS <<<"$1"; '
+    'COMP_CWORD=$((${#COMP_WORDS[@]} - 1)); _gpukeeper gpukeeper; echo "${COMPREPLY[@]}"',
+    "zsh": "compdef() {}; compadd() { print -- ${(P)2} }; source <(gpukeeper completion zsh); "
+    "words=(${=1}); CURRENT=$#words; _gpukeeper",
+    "fish": "gpukeeper completion fish | source; complete -C $argv[2]",
+}
+
+
+@pytest.mark.parametrize("shell", COMPLETERS)
+@pytest.mark.parametrize(
+    ("line", "offered"),
+    [
+        ("gpukeeper --server x po", ["pool"]),
+        ("gpukeeper pool trim c --k", ["--keep"]),
+        ("gpukeeper pool trim c --j", ["--json"]),
+        ("gpukeeper pool set c --follow-events o", ["off", "on"]),
+        ("gpukeeper buffer create c --kind p", ["plain", "pool"]),
+        ("gpukeeper buffer advise --gpu 0 c/b unset-r", ["unset-read-mostly"]),
+    ],
+)
+def test_completion(package, tmp_path, shell, line, offered):
+    path = f"{package.cli.parent}:{Path(sys.executable).parent}:{os.environ['PATH']}"
+    done = subprocess.run(
+        [shell, "-c", COMPLETERS[shell], shell, line],
+        env={"PATH": path, "HOME": tmp_path},
+        capture_output=True,
+        text=True,
+    )
+    assert done.stdout.split() == offered, done.stderr
