@@ -38,11 +38,10 @@ Command Command::Group(const std::string& name, const std::string& summary) cons
 
 Command Command::Add(const std::string& name, const std::string& summary,
                      const std::vector<std::string>& examples, Action action) const {
-  std::string footer = "Examples:\n";
-  for (const std::string& example : examples) footer += "  gpukeeper " + example + "\n";
+  std::string footer = "Examples:";
+  for (const std::string& example : examples) footer += "\n  gpukeeper " + example;
   CLI::App* command = app_->add_subcommand(name, summary);
-  command->footer(footer +
-                  "\n'gpukeeper --help' has the options that every command takes, such as --json.");
+  command->footer(footer);
   command->callback([chosen = chosen_, action = std::move(action)] { *chosen = action; });
   return {*command, *chosen_};
 }
