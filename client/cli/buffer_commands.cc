@@ -42,8 +42,8 @@ CLI::Option* AddChoice(const Command& command, const std::string& name, std::str
   const std::map<std::string, int> choices = Choices(values);
   return command.app()
       .add_option(name, value, help)
-      ->type_name("")
-      ->transform(CLI::IsMember(choices))
+      ->type_name(CLI::IsMember(choices).get_description())
+      ->transform(CLI::IsMember(choices).description(""))
       ->transform([](const std::string& text) { return Typed(text); });
 }
 
@@ -113,6 +113,10 @@ absl::Status Create(Invocation& cli, Arguments& arguments) {
   ABSL_ASSIGN_OR_RETURN(std::tie(*request.mutable_parent(), *request.mutable_buffer_id()),
                         cli.Split("buffers", arguments.target));
   *request.mutable_buffer() = arguments.buffer;
+  if (arguments.buffer.pool().contains('/')) {
+    ABSL_ASSIGN_OR_RETURN(*request.mutable_buffer()->mutable_pool(),
+                          cli.FindIn("pools", {arguments.buffer.pool(), arguments.target.gpu}));
+  }
   request.mutable_buffer()->set_kind(
       static_cast<v1::Buffer::Kind>(Choices(*v1::Buffer::Kind_descriptor())[arguments.kind]));
   return cli.Print(cli.client().AsyncCreateBuffer(request),
@@ -126,6 +130,7 @@ absl::Status Show(Invocation& cli, Arguments& arguments) {
 }
 
 absl::Status Read(Invocation& cli, Arguments& arguments) {
+  if (IsStandardOutput(arguments.file)) arguments.file = "-";
   const bool to_output = arguments.file == "-";
   if (to_output && cli.json()) {
     ABSL_ASSIGN_OR_RETURN(const auto request, ForRange<v1::ReadBufferRequest>(cli, arguments));
@@ -155,6 +160,13 @@ absl::Status Write(Invocation& cli, Arguments& arguments) {
 
 absl::Status Advise(Invocation& cli, Arguments& arguments) {
   using Request = v1::AdviseBufferRequest;
+  const bool takes_location =
+      arguments.advice == "set-preferred-location" || arguments.advice.ends_with("accessed-by");
+  if (takes_location == arguments.location.empty()) {
+    return absl::InvalidArgumentError(
+        arguments.advice +
+        (takes_location ? " needs a location: 'host' or a GPU." : " takes no location."));
+  }
   ABSL_ASSIGN_OR_RETURN(auto request, ForRange<Request>(cli, arguments));
   request.set_advice(
       static_cast<Request::Advice>(Choices(*Request::Advice_descriptor())[arguments.advice]));

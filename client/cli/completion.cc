@@ -97,8 +97,8 @@ void AddCompletionCommand(CLI::App& program) {
                                            throw CLI::Success();
                                          })
       ->required()
-      ->type_name("")
-      ->check(CLI::IsMember(Scripts()));
+      ->type_name(CLI::IsMember(Scripts()).get_description())
+      ->check(CLI::IsMember(Scripts()).description(""));
 }
 
 std::vector<std::string> Complete(CLI::App& program, std::span<const std::string> words) {

@@ -72,16 +72,40 @@ void DescribeDevices(const v1::ListDevicesResponse& list) {
   for (const v1::Device& device : list.devices()) {
     rows.push_back({std::to_string(device.index()), OrDash(device.model()),
                     BytesIf(device.has_total_bytes(), device.total_bytes()), ModeOf(device),
-                    StatusOf(device), OrDash(device.pci_address()), OrDash(device.uuid())});
+                    StatusOf(device), OrDash(device.uuid().substr(0, kShortUuidLength))});
   }
-  PrintTable({">GPU", "MODEL", ">MEMORY", "MODE", "STATUS", "PCI", "UUID"}, rows);
+  PrintTable({">GPU", "MODEL", ">MEMORY", "MODE", "STATUS", "UUID"}, rows);
+}
+
+// What is wrong with a GPU or the node, so that the exit code tells of it too.
+absl::Status Trouble(const auto& resource, const std::string& prefix = "") {
+  if (!resource.has_error()) return absl::OkStatus();
+  const v1::Error& error = resource.error();
+  return MakeError(absl::StatusCode::kUnavailable, prefix + error.message(), error.reason(),
+                   error.driver_error());
+}
+
+std::string Prefix(const v1::Device& device) { return std::format("GPU {}: ", device.index()); }
+
+absl::Status ShowNode(Invocation& cli) {
+  ABSL_ASSIGN_OR_RETURN(const v1::Node node, Invocation::Await(cli.client().AsyncGetNode({})));
+  cli.Print(node, [&] { DescribeNode(node); });
+  return Trouble(node);
 }
 
 absl::Status ShowDevices(Invocation& cli, const std::string& gpu) {
-  if (gpu.empty()) return cli.Print(cli.client().AsyncListDevices({}), DescribeDevices);
+  if (gpu.empty()) {
+    ABSL_ASSIGN_OR_RETURN(const auto list, Invocation::Await(cli.client().AsyncListDevices({})));
+    cli.Print(list, [&] { DescribeDevices(list); });
+    absl::Status status;
+    for (const v1::Device& device : list.devices()) status.Update(Trouble(device, Prefix(device)));
+    return status;
+  }
   v1::GetDeviceRequest request;
   ABSL_ASSIGN_OR_RETURN(*request.mutable_name(), cli.FindGpu(gpu));
-  return cli.Print(cli.client().AsyncGetDevice(request), DescribeDevice);
+  ABSL_ASSIGN_OR_RETURN(const auto device, Invocation::Await(cli.client().AsyncGetDevice(request)));
+  cli.Print(device, [&] { DescribeDevice(device); });
+  return Trouble(device, Prefix(device));
 }
 
 Row MemoryRow(const v1::Device& device, const absl::StatusOr<v1::MemoryInfo>& memory) {
@@ -115,9 +139,13 @@ absl::Status ShowMemory(Invocation& cli, const std::string& gpu) {
   std::string json;
   for (size_t i = 0; i < devices.size(); ++i) {
     const absl::StatusOr<v1::MemoryInfo> memory = Invocation::Await(calls[i]);
-    status.Update(memory.status());
+    const absl::Status& read = memory.status();
+    status.Update(MakeError(read.code(), Prefix(devices[i]) + std::string(read.message()),
+                            ErrorReason(read), DriverError(read)));
     rows.push_back(MemoryRow(devices[i], memory));
-    if (memory.ok()) json += (json.empty() ? "" : ", ") + ToJson(*memory);
+    v1::MemoryInfo only_name;
+    only_name.set_name(devices[i].name());
+    json += (json.empty() ? "" : ", ") + ToJson(memory.value_or(only_name));
   }
   if (!cli.json()) {
     PrintTable({">GPU", ">USED", ">FREE", ">AVAILABLE", ">TOTAL", "USAGE"}, rows);
@@ -131,9 +159,7 @@ absl::Status ShowMemory(Invocation& cli, const std::string& gpu) {
 
 void AddDeviceCommands(const Command& program) {
   const auto gpu = std::make_shared<std::string>();
-  program.Add(
-      "node", "Show the daemon and its driver", {"node", "node --json"},
-      [](Invocation& cli) { return cli.Print(cli.client().AsyncGetNode({}), DescribeNode); });
+  program.Add("node", "Show the daemon and its driver", {"node", "node --json"}, ShowNode);
   program
       .Add("devices", "List the GPUs, or show one in full", {"devices", "devices 0"},
            [gpu](Invocation& cli) { return ShowDevices(cli, *gpu); })

@@ -25,8 +25,9 @@ ExitCode ExitCodeOf(const absl::Status& status) {
     case Code::kDeadlineExceeded:
       return ExitCode::kTimeout;
     case Code::kUnavailable:
-      return ErrorReason(status) == kCannotConnect ? ExitCode::kCannotConnect
-                                                   : ExitCode::kUnavailable;
+      return ErrorReason(status) == kCannotConnect || ErrorReason(status) == kConnectionLost
+                 ? ExitCode::kCannotConnect
+                 : ExitCode::kUnavailable;
     default:
       return ExitCode::kOther;
   }

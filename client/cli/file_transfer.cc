@@ -1,5 +1,6 @@
 #include "client/cli/file_transfer.h"
 
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -10,7 +11,7 @@
 #include <span>
 #include <vector>
 
-#include "absl/cleanup/cleanup.h"
+#include "client/cli/partial_file.h"
 #include "common/units.h"
 
 namespace gpukeeper::cli {
@@ -57,7 +58,10 @@ absl::StatusOr<uint64_t> CopyFromFile(const Client& client, const v1::Buffer& bu
 
   const uint64_t room = buffer.size_bytes() - offset;
   std::error_code not_regular;
-  const uint64_t size = std::filesystem::file_size(path, not_regular);
+  uint64_t size = std::filesystem::file_size(path, not_regular);
+  // Another program may have read the start of standard input.
+  if (file == "-" && !not_regular)
+    size -= std::min<uint64_t>(size, lseek(STDIN_FILENO, 0, SEEK_CUR));
   if (!not_regular && size > room) {
     return absl::OutOfRangeError(
         std::format("'{}' has {} bytes, and the buffer has room for {}.", file, size, room));
@@ -70,8 +74,8 @@ absl::StatusOr<uint64_t> CopyFromFile(const Client& client, const v1::Buffer& bu
     if (in.bad()) return FileError("read", file);
     if (count > room - done) {
       return absl::OutOfRangeError(std::format(
-          "The input is longer than the buffer's room of {} bytes. Its first {} were written.",
-          room, done));
+          "The input is longer than the buffer's room of {} bytes. {} of it was written.", room,
+          done == 0 ? "None" : "The first " + FormatBytes(done)));
     }
     ABSL_RETURN_IF_ERROR(
         client.Upload(buffer.name(), std::span(slice).first(count),
@@ -85,22 +89,31 @@ absl::Status CopyToFile(const Client& client, const v1::Buffer& buffer, uint64_t
                         uint64_t length, const std::string& file) {
   if (file == "-") return CopyToStream(client, buffer, offset, length, std::cout);
   std::error_code ignored;
-  const std::filesystem::file_status old = std::filesystem::symlink_status(file, ignored);
-  // A device, a pipe or a link is written in place.
-  const bool replace = !std::filesystem::exists(old) || std::filesystem::is_regular_file(old);
-  const std::string path = replace ? std::format("{}.{}.partial", file, getpid()) : file;
-  std::ofstream out(path, replace ? std::ios::binary | std::ios::noreplace : std::ios::binary);
+  const std::filesystem::file_status old = std::filesystem::status(file, ignored);
+  const bool is_regular = std::filesystem::is_regular_file(old);
+  if (std::filesystem::exists(old) && !is_regular) {  // A device or a pipe.
+    std::ofstream out(file, std::ios::binary);
+    if (!out) return FileError("open", file);
+    ABSL_RETURN_IF_ERROR(CopyToStream(client, buffer, offset, length, out));
+    return out ? absl::OkStatus() : FileError("write", file);
+  }
+  if (is_regular && access(file.c_str(), W_OK) != 0) return FileError("write", file);
+
+  const std::string target = is_regular ? std::filesystem::canonical(file, ignored).string() : file;
+  const PartialFile partial(target);
+  std::ofstream out(partial.path(), std::ios::binary | std::ios::noreplace);
   if (!out) return FileError("create", file);
-  const absl::Cleanup remove_partial = [&] {
-    if (replace) std::filesystem::remove(path, ignored);
-  };
-  if (std::filesystem::is_regular_file(old))
-    std::filesystem::permissions(path, old.permissions(), ignored);
+  if (is_regular) std::filesystem::permissions(partial.path(), old.permissions(), ignored);
   ABSL_RETURN_IF_ERROR(CopyToStream(client, buffer, offset, length, out));
   out.close();
-  if (!out || (replace && std::rename(path.c_str(), file.c_str()) != 0))
-    return FileError("write", file);
-  return absl::OkStatus();
+  return out && partial.Commit() ? absl::OkStatus() : FileError("write", file);
+}
+
+bool IsStandardOutput(const std::string& file) {
+  struct stat named{};
+  struct stat output{};
+  return stat(file.c_str(), &named) == 0 && fstat(STDOUT_FILENO, &output) == 0 &&
+         named.st_dev == output.st_dev && named.st_ino == output.st_ino;
 }
 
 }  // namespace gpukeeper::cli

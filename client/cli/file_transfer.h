@@ -20,6 +20,9 @@ absl::StatusOr<uint64_t> CopyFromFile(const Client& client, const v1::Buffer& bu
 absl::Status CopyToFile(const Client& client, const v1::Buffer& buffer, uint64_t offset,
                         uint64_t length, const std::string& file);
 
+// As /dev/stdout is.
+bool IsStandardOutput(const std::string& file);
+
 }  // namespace gpukeeper::cli
 
 #endif  // GPUKEEPER_CLIENT_CLI_FILE_TRANSFER_H_

@@ -32,8 +32,8 @@ bool Matches(std::string_view text, const v1::Device& device) {
 
 std::string List(std::span<const v1::Device> devices) {
   return absl::StrJoin(devices, ", ", [](std::string* out, const v1::Device& device) {
-    *out += std::format("{} ({}, {})", device.index(),
-                        device.uuid().substr(0, kUuidStart.size() + 8), device.pci_address());
+    *out += std::format("{} ({}, {})", device.index(), device.uuid().substr(0, kShortUuidLength),
+                        device.pci_address());
   });
 }
 

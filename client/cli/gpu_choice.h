@@ -9,6 +9,9 @@
 
 namespace gpukeeper::cli {
 
+// "GPU-" and the first eight digits, which is enough to choose by.
+inline constexpr size_t kShortUuidLength = 12;
+
 // The GPU that `text` means: an index, a UUID or a unique start of one with or without its "GPU-",
 // a PCI address with or without its domain, or a resource name. Case does not matter. Empty text
 // means the node's only GPU.

@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "client/cli/exit_code.h"
 #include "client/cli/gpu_choice.h"
 #include "common/units.h"
 #include "google/protobuf/util/json_util.h"
@@ -45,8 +46,7 @@ absl::StatusOr<std::vector<v1::Device>> Invocation::Devices() {
 absl::StatusOr<std::string> Invocation::FindGpu(const std::string& text) {
   const absl::StatusOr<std::vector<v1::Device>> devices = Devices();
   // Without a driver, the daemon still knows the GPUs that have contexts by index and full UUID.
-  if (absl::IsUnavailable(devices.status()) && ErrorReason(devices.status()) != kCannotConnect &&
-      !text.empty()) {
+  if (ExitCodeOf(devices.status()) == ExitCode::kUnavailable && !text.empty()) {
     return "devices/" + IdOf(text);
   }
   ABSL_RETURN_IF_ERROR(devices.status());
@@ -88,6 +88,8 @@ absl::StatusOr<std::string> Invocation::FindContext(const Target& target) {
                     target.path));
   }
   for (std::string& match : matches) match = GpuLabel(match);
+  std::ranges::sort(matches, {},
+                    [](const std::string& text) { return std::pair(text.size(), text); });
   return absl::InvalidArgumentError(
       std::format("'{}' is ambiguous: the GPUs {} each have such a context. Say which with --gpu.",
                   target.path, absl::StrJoin(matches, ", ")));
@@ -99,7 +101,7 @@ absl::StatusOr<std::pair<std::string, std::string>> Invocation::Split(const std:
   const size_t context_parts = IsResourceName(parts) ? 4 : 1;
   const bool has_id =
       IsResourceName(parts) ? parts.size() == 6 && parts[4] == collection : parts.size() == 2;
-  if (!has_id && parts.size() != context_parts) {
+  if (has_id ? parts.back().empty() : parts.size() != context_parts) {
     return absl::InvalidArgumentError(
         std::format("'{}' is not among a context's {}. Give CONTEXT/ID, or a full name.",
                     target.path, collection));

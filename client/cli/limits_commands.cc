@@ -44,7 +44,9 @@ void Describe(const v1::Limits& limits, const v1::Limits& asked) {
     if (!value) continue;
     row[1] = IsSize(*field) ? FormatBytes(*value) : std::to_string(*value);
     if (const std::optional<uint64_t> wanted = ValueOf(asked, field); wanted && wanted != value) {
-      row.emplace_back(std::format("(the driver made {} of {})", *value, *wanted), Color::kYellow);
+      row.emplace_back(std::format("(the driver made {} of {}{})", *value, *wanted,
+                                   IsSize(*field) ? " bytes" : ""),
+                       Color::kYellow);
     }
   }
   PrintTable({"LIMIT", ">VALUE", ""}, rows);

@@ -7,6 +7,7 @@
 #include "client/cli/command.h"
 #include "client/cli/completion.h"
 #include "client/cli/exit_code.h"
+#include "client/cli/words.h"
 #include "common/version.h"
 
 namespace gpukeeper::cli {
@@ -63,16 +64,6 @@ void AddGlobalOptions(const Command& program, GlobalOptions& options) {
       ->group("TLS");
 }
 
-// The innermost command that was typed, and how to say it.
-std::pair<const CLI::App*, std::string> Innermost(const CLI::App& program) {
-  std::pair found(&program, program.get_name());
-  while (!found.first->get_subcommands().empty()) {
-    found.first = found.first->get_subcommands().front();
-    found.second += " " + found.first->get_name();
-  }
-  return found;
-}
-
 int Report(const absl::Status& status, bool json) {
   if (!status.ok() && json) {
     v1::Error error;
@@ -98,7 +89,7 @@ absl::Status Run(const Action& action, const GlobalOptions& options) {
   return status;
 }
 
-int Main(const std::vector<std::string>& words) {
+int Main(std::vector<std::string> words) {
   CLI::App app("Looks at and manages a node's GPUs, through gpukeeperd.", "gpukeeper");
   app.fallthrough()->require_subcommand(0, 1);
   app.get_formatter()->enable_footer_formatting(false);
@@ -118,13 +109,18 @@ int Main(const std::vector<std::string>& words) {
     for (const std::string& word : found) std::cout << word << '\n';
     return found.empty() ? 1 : 0;
   }
+  if (!words.empty() && words[0] == "help") {
+    words.erase(words.begin());
+    words.emplace_back("--help");
+  }
   try {
-    app.parse(std::vector(words.rbegin(), words.rend()));
+    const std::vector<std::string> joined = JoinUnits(app, words);
+    RefuseBlanks(joined);
+    app.parse(std::vector(joined.rbegin(), joined.rend()));
   } catch (const CLI::Success& request) {
     return app.exit(request);
   } catch (const CLI::ParseError& error) {
-    const std::string hint = ". See '" + Innermost(app).second + " --help'.";
-    return Report(absl::InvalidArgumentError(error.what() + hint),
+    return Report(absl::InvalidArgumentError(ExplainUsageError(app, error)),
                   std::ranges::contains(words, "--json"));
   }
   if (!action) {

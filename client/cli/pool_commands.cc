@@ -117,7 +117,8 @@ absl::Status Delete(Invocation& cli, Arguments& arguments) {
   v1::DeletePoolRequest request;
   ABSL_ASSIGN_OR_RETURN(*request.mutable_name(), cli.FindIn("pools", arguments.target));
   return cli.Print(cli.client().AsyncDeletePool(request), [&](const auto&) {
-    std::cout << "Deleted the pool " << IdOf(request.name()) << ".\n";
+    const std::string id = IdOf(request.name());
+    std::cout << (id == "current" ? "Deleted the current pool" : "Deleted the pool " + id) << ".\n";
   });
 }
 

@@ -75,15 +75,24 @@ absl::StatusOr<std::string> internal::CanonicalAddress(std::string_view address)
   return std::format("{}:{}", host, port);
 }
 
-std::string internal::FirstLocalDaemon(const std::vector<std::string>& sockets) {
+internal::Discovery internal::Discover() {
+  if (std::string chosen = Environment("GPUKEEPER_SERVER"); !chosen.empty()) return {chosen};
+  // Falling back from here could reach a node's real daemon in place of a test's.
+  if (const std::string folder = Environment("GPUKEEPER_RUNTIME_DIR"); !folder.empty())
+    return {"unix:" + folder + "/api.sock"};
+  return FirstLocalDaemon(
+      {std::format("/tmp/gpukeeper-{}/api.sock", getuid()), "/run/gpukeeper/api.sock"});
+}
+
+internal::Discovery internal::FirstLocalDaemon(const std::vector<std::string>& sockets) {
   for (const std::string& path : sockets) {
     struct stat status{};
     // Anyone can make a folder in /tmp.
     const bool trusted =
         stat(path.c_str(), &status) == 0 && (status.st_uid == geteuid() || status.st_uid == 0);
-    if (trusted && TakesConnection(path)) return "unix:" + path;
+    if (trusted && TakesConnection(path)) return {"unix:" + path};
   }
-  return std::format("127.0.0.1:{}", kDefaultPort);
+  return {std::format("127.0.0.1:{}", kDefaultPort), sockets};
 }
 
 std::string internal::AdviceOnConnecting(const std::string& address, bool tls) {
@@ -93,6 +102,8 @@ std::string internal::AdviceOnConnecting(const std::string& address, bool tls) {
         "Check that gpukeeperd is running and listens there, and {}.",
         tls ? "that the certificates and the server's name match" : "whether it needs TLS");
   }
+  if (std::error_code ignored; std::filesystem::is_directory(path, ignored))
+    return "That is a folder. Give the path of the api.sock in it.";
   if (access(std::string(path).c_str(), W_OK) == 0)
     return "The socket exists, so check that gpukeeperd is still running.";
   if (errno == EACCES)
@@ -101,11 +112,6 @@ std::string internal::AdviceOnConnecting(const std::string& address, bool tls) {
   return "There is no such socket. Check that gpukeeperd is running, and its --runtime_dir.";
 }
 
-std::string DefaultAddress() {
-  if (std::string chosen = Environment("GPUKEEPER_SERVER"); !chosen.empty()) return chosen;
-  std::string folder = Environment("GPUKEEPER_RUNTIME_DIR");
-  if (folder.empty()) folder = std::format("/tmp/gpukeeper-{}", getuid());
-  return internal::FirstLocalDaemon({folder + "/api.sock", "/run/gpukeeper/api.sock"});
-}
+std::string DefaultAddress() { return internal::Discover().address; }
 
 }  // namespace gpukeeper

@@ -12,9 +12,18 @@ namespace gpukeeper::internal {
 // "unix:///path" or "HOST:PORT", from any form that ConnectionOptions::address takes.
 absl::StatusOr<std::string> CanonicalAddress(std::string_view address);
 
+struct Discovery {
+  std::string address;
+  // The sockets that were passed over.
+  std::vector<std::string> tried_sockets;
+};
+
+// As DefaultAddress.
+Discovery Discover();
+
 // The first of `sockets` that belongs to this user or root and takes a connection, or else the
 // daemon's default port.
-std::string FirstLocalDaemon(const std::vector<std::string>& sockets);
+Discovery FirstLocalDaemon(const std::vector<std::string>& sockets);
 
 // What to check when a canonical address cannot be reached.
 std::string AdviceOnConnecting(const std::string& address, bool tls);

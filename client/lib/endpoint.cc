@@ -3,6 +3,7 @@
 #include <format>
 #include <vector>
 
+#include "absl/strings/str_join.h"
 #include "client/lib/address.h"
 #include "google/protobuf/unknown_field_set.h"
 #include "gpukeeper/errors.h"
@@ -77,8 +78,8 @@ absl::Status CheckOptions(const ConnectionOptions& options) {
 
 absl::StatusOr<std::shared_ptr<const Endpoint>> Endpoint::Create(ConnectionOptions options) {
   if (absl::Status checked = CheckOptions(options); !checked.ok()) return checked;
-  const absl::StatusOr<std::string> address =
-      CanonicalAddress(options.address.empty() ? DefaultAddress() : options.address);
+  Discovery found = options.address.empty() ? Discover() : Discovery{options.address};
+  const absl::StatusOr<std::string> address = CanonicalAddress(found.address);
   if (!address.ok()) return address.status();
   options.address = *address;
 
@@ -94,20 +95,35 @@ absl::StatusOr<std::shared_ptr<const Endpoint>> Endpoint::Create(ConnectionOptio
     if (!tls->server_name.empty()) arguments.SetSslTargetNameOverride(tls->server_name);
   }
   const std::string target = address->starts_with("unix:") ? *address : "dns:///" + *address;
-  return std::make_shared<const Endpoint>(
-      std::move(options), grpc::CreateCustomChannel(target, credentials, arguments));
+  return std::make_shared<const Endpoint>(std::move(options),
+                                          grpc::CreateCustomChannel(target, credentials, arguments),
+                                          std::move(found.tried_sockets));
 }
 
 absl::Status Endpoint::Explain(const grpc::Status& status) const {
   const auto code = static_cast<absl::StatusCode>(status.error_code());
   const ErrorInfo info = ReadErrorInfo(status.error_details());
   const std::string& address = options.address;
-  if (info.reason.empty() && code == absl::StatusCode::kUnavailable) {
+  // A connection that breaks leaves the channel idle.
+  const grpc_connectivity_state state = channel->GetState(/*try_to_connect=*/false);
+  const bool connecting =
+      state == GRPC_CHANNEL_CONNECTING || state == GRPC_CHANNEL_TRANSIENT_FAILURE;
+  if (info.reason.empty() && connecting &&
+      (code == absl::StatusCode::kUnavailable || code == absl::StatusCode::kDeadlineExceeded)) {
+    const std::string tried =
+        tried_sockets.empty() ? "" : ", nor at " + absl::StrJoin(tried_sockets, " or ");
     return MakeError(
-        code,
-        std::format("Cannot connect to gpukeeperd at {}. {} gRPC says: {}", address,
+        absl::StatusCode::kUnavailable,
+        std::format("Cannot connect to gpukeeperd at {}{}. {} gRPC says: {}", address, tried,
                     AdviceOnConnecting(address, options.tls.has_value()), status.error_message()),
         kCannotConnect);
+  }
+  if (info.reason.empty() && code == absl::StatusCode::kUnavailable) {
+    return MakeError(code,
+                     std::format("The connection to gpukeeperd at {} broke during the call, which "
+                                 "may have been done. Check the daemon's log. gRPC says: {}",
+                                 address, status.error_message()),
+                     kConnectionLost);
   }
   if (info.reason.empty() && code == absl::StatusCode::kDeadlineExceeded) {
     return MakeError(

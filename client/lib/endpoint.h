@@ -3,6 +3,7 @@
 
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "gpukeeper/options.h"
@@ -21,6 +22,8 @@ struct Endpoint {
   // With a canonical address.
   ConnectionOptions options;
   std::shared_ptr<grpc::Channel> channel;
+  // Where else a daemon was looked for, if no address was given.
+  std::vector<std::string> tried_sockets;
 };
 
 }  // namespace gpukeeper::internal

@@ -16,9 +16,11 @@ using Clock = std::chrono::system_clock;
 using google::protobuf::Message;
 
 // A lost GPU or a missing driver is UNAVAILABLE too, but does not pass within a call.
-bool IsTransient(const absl::Status& status) {
+bool IsWorthRepeating(const absl::Status& status, bool safe_to_repeat) {
   const std::string reason = ErrorReason(status);
-  return reason == kCannotConnect || reason == "BUSY" || reason == "SHUTTING_DOWN";
+  if (reason == "BUSY") return true;  // The call has not begun.
+  return safe_to_repeat &&
+         (reason == kCannotConnect || reason == kConnectionLost || reason == "SHUTTING_DOWN");
 }
 
 Clock::time_point DeadlineAfter(std::chrono::milliseconds timeout) {
@@ -68,7 +70,7 @@ class RetryingCall : public std::enable_shared_from_this<RetryingCall> {
     absl::Status status = endpoint_->Explain(answer);
     const auto again = Clock::now() + std::chrono::duration_cast<Clock::duration>(
                                           pause_ * absl::Uniform(absl::BitGen(), 0.5, 1.0));
-    if (!spec_.safe_to_repeat || !IsTransient(status) || attempts_ >= retry.max_attempts ||
+    if (!IsWorthRepeating(status, spec_.safe_to_repeat) || attempts_ >= retry.max_attempts ||
         again >= deadline_) {
       spec_.done(std::move(status));
       return;

@@ -126,8 +126,8 @@ Result<> BufferTable::CheckPoolCanSupply(const std::string& id, uint64_t bytes) 
 Result<BufferTable::Part> BufferTable::Find(const std::string& id, ByteRange range) const {
   const auto found = buffers_.find(id);
   if (found == buffers_.end()) {
-    return Fail(Reason::kNotFound, "The context has no buffer {}. ListBuffers shows those it has.",
-                Quoted(id));
+    return Fail(Reason::kNotFound,
+                "The context has no buffer {}. List its buffers to see those it has.", Quoted(id));
   }
   const Entry& entry = found->second;
   GK_ASSIGN(const uint64_t length, LengthWithin(range, entry.buffer.size()));

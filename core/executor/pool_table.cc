@@ -14,8 +14,8 @@ Result<PoolTable::Named> PoolTable::Find(const std::string& id) const {
       if (created.pool == current) return Named{created_id, current};
     }
   } else if (id != kDefaultPool) {
-    return Fail(Reason::kNotFound, "The context has no pool {}. ListPools shows those it has.",
-                Quoted(id));
+    return Fail(Reason::kNotFound,
+                "The context has no pool {}. List its pools to see those it has.", Quoted(id));
   }
   GK_ASSIGN(const cuda::PoolRef pool, cuda::DefaultPool(*device_));
   return Named{std::string(kDefaultPool), pool};
@@ -28,9 +28,10 @@ Result<PoolInfo> PoolTable::Create(const std::string& id, uint64_t max_size_byte
         found->second.initial_settings == settings) {
       return Get(id);
     }
-    return Fail(Reason::kAlreadyExists,
-                "The pool {} was created with other settings. Pick another id, or use UpdatePool.",
-                Quoted(id));
+    return Fail(
+        Reason::kAlreadyExists,
+        "The pool {} was created with other settings. Pick another id, or update that pool.",
+        Quoted(id));
   }
   if (created_.size() >= kMaxCreatedPoolsPerContext) {
     return Fail(Reason::kQuotaExceeded, "A context can have {} created pools. Delete one first.",
@@ -86,7 +87,7 @@ Result<> PoolTable::Delete(const std::string& id) {
   GK_ASSIGN(const PoolInfo pool, Get(id));
   if (pool.id == kDefaultPool) {
     return Fail(Reason::kInvalidArgument,
-                "The default pool cannot be deleted. TrimPool gives its memory back.");
+                "The default pool cannot be deleted. Trim it to give its memory back.");
   }
   if (pool.usage.used_bytes > 0) {
     return Fail(Reason::kInUse, "The pool {} has {} in buffers. Delete them first.",

@@ -103,7 +103,7 @@ def test_a_killed_worker_fails_only_its_own_context(api, machine, context):
     os.kill(victim.pid, signal.SIGKILL)
     wait_until(lambda: api.state(victim.name) == "FAILED")
     assert "signal 9" in api.GetContext(name=victim.name).error.message
-    with refused("FAILED_PRECONDITION", "CONTEXT_FAILED", saying="ResetContext"):
+    with refused("FAILED_PRECONDITION", "CONTEXT_FAILED", saying="eset or delete it"):
         api.ListBuffers(parent=victim.name)
     with refused("FAILED_PRECONDITION", "CONTEXT_FAILED"):
         api.CreateContext(parent="devices/0", context_id="victim")

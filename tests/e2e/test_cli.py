@@ -3,13 +3,15 @@
 import json
 import os
 import re
+import signal
+import socket
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
-from support import MIB, wait_until
+from support import GIB, MIB, wait_until
 from support.cli import Cli
 from support.machine import output_of
 
@@ -28,16 +30,20 @@ def test_memory_is_an_aligned_table_in_human_units(cli, machine):
 def test_a_lost_gpu_is_shown_beside_the_others(cli, api, machine):
     api.ListDevices()
     machine.fault(1, "lost")
-    assert [line.count("DEVICE_LOST") for line in cli("devices").splitlines()] == [0, 0, 1, 0]
+    done = cli.run("devices")
+    assert [line.count(b"DEVICE_LOST") for line in done.stdout.splitlines()] == [0, 0, 1, 0]
+    assert (done.returncode, max(map(len, done.stdout.splitlines())) <= 80) == (9, True)
+    listed = json.loads(cli.run("memory --json").stdout)
+    assert ["freeBytes" in memory for memory in listed] == [True, False, True]
     done = cli.run("memory")
     assert (done.returncode, done.stdout.count(b"10 GiB")) == (9, 4)
-    assert b"NVML_ERROR_GPU_IS_LOST" in done.stderr
+    assert re.search(rb"GPU 1: .*NVML_ERROR_GPU_IS_LOST", done.stderr)
 
 
 def test_a_context_can_be_deleted_without_a_driver(cli, api, machine, context):
     machine.fault("all", "mismatch")
     wait_until(lambda: api.health() == "NOT_SERVING")
-    assert "differ in version" in cli("node")
+    assert "differ in version" in cli.fails("node", 9)
     cli("context delete test --gpu 0")
     assert machine.context_pids() == set()
 
@@ -59,6 +65,12 @@ def test_colour_and_progress_are_only_for_a_terminal(cli, api, machine, context)
         ("", 2, "SUBCOMMANDS"),
         ("pool", 2, "trim"),
         ("pool shrink test", 2, "gpukeeper pool --help"),
+        ("pool trin test", 2, "Did you mean 'trim'?"),
+        ("pool trim test --keep 8 G", 2, "'8 G' is ambiguous"),
+        ("pool trim test/", 2, "CONTEXT/ID"),
+        ("context list --gpu=", 2, "is empty"),
+        ("node --server ./", 3, "That is a folder"),
+        ("buffer advise test/b set-read-mostly host", 2, "takes no location"),
         ("pool trim", 2, "POOL is required"),
         ("pool trim test --keep 8G", 2, "'8G' is ambiguous"),
         ("pool set test", 2, "--release-threshold"),
@@ -67,7 +79,7 @@ def test_colour_and_progress_are_only_for_a_terminal(cli, api, machine, context)
         ("limits set test --device-runtime-pending-launch-count -1", 2, "whole number"),
         ("context create c", 2, "Say which GPU with --gpu"),
         ("context create c --gpu 0 --idle-timeout 90", 2, "lacks a unit"),
-        ("context show twin", 2, "ambiguous"),
+        ("context show twin", 2, "the GPUs 1, 2 each"),
         ("context show 0/test", 2, "--gpu"),
         ("devices GPU-", 2, "ambiguous"),
         ("buffer advise test/b set-fast", 2, "set-read-mostly"),
@@ -103,6 +115,61 @@ def test_a_failure_has_its_exit_code_and_names_its_cause(
     }
 
 
+def test_a_blank_argument_does_not_widen_the_target(cli):
+    for line in ("memory", "context list --gpu", "node --server"):
+        assert b"is empty" in cli.run(line, "").stderr
+
+
+def test_a_unit_may_be_a_word_of_its_own(cli, tmp_path):
+    assert "5m30s" in cli("context create --idle-timeout 5 m 30s c --gpu 0")
+    cli("pool create c/p")
+    assert cli.json("buffer create c/b --size=8 MB --pool c/p")["sizeBytes"] == "8000000"
+    assert len(cli.run("buffer read c/b --length 1 KiB").stdout) == 1024
+    assert not any(tmp_path.iterdir())
+
+
+def test_reading_to_a_link_or_standard_output(cli, api, context, tmp_path):
+    api.WriteBuffer(name=api.buffer(context, "b", 3), data=b"new")
+    assert cli("buffer read test/b /dev/stdout") == "new"
+    (tmp_path / "file").write_text("old")
+    (tmp_path / "link").symlink_to("file")
+    cli("buffer read test/b link")
+    assert ((tmp_path / "link").is_symlink(), (tmp_path / "file").read_text()) == (True, "new")
+    with (tmp_path / "file").open("rb", buffering=0) as rest:
+        rest.read(1)
+        assert cli("buffer write test/b - --offset 1", stdin=rest) == "Wrote 2 B.\n"
+
+
+def test_an_interrupted_read_leaves_the_old_file_alone(cli, api, context, tmp_path):
+    api.buffer(context, "b", 8 * GIB)
+    (tmp_path / "file").write_text("old")
+    (tmp_path / "link").symlink_to("file")
+    with cli.start("buffer read test/b link") as reading:
+        wait_until(lambda: any(tmp_path.glob("*.partial")))
+        reading.terminate()
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {
+        "file": "old",
+        "link": "old",
+    }
+
+
+def test_a_daemon_that_dies_during_a_call_is_not_one_that_was_never_there(
+    cli, api, daemon, context
+):
+    os.kill(api.GetContext(name=context).pid, signal.SIGSTOP)
+    with cli.start("context delete test", stderr=subprocess.PIPE, text=True) as deleting:
+        wait_until(lambda: api.state(context) == "DELETING")
+        daemon.kill()
+        assert "may have been done" in deleting.stderr.read()
+    assert deleting.returncode == 3
+
+
+def test_a_server_that_never_answers_is_not_connected_to(cli):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        line = f"node --timeout 300ms --server 127.0.0.1:{silent.getsockname()[1]}"
+        assert "Cannot connect" in cli.fails(line, 3)
+
+
 def test_denial_and_timeout(cli, daemon, machine, context):
     error = json.loads(cli.fails(f"pool trim test --json --server {daemon.address}", 5))
     assert error["reason"] == "ROLE_REQUIRED"
@@ -115,6 +182,8 @@ def test_it_finds_the_daemon_that_run_started(package, daemon, tmp_path, monkeyp
     monkeypatch.setenv("GPUKEEPER_RUNTIME_DIR", str(daemon.folder))
     Cli(package, "", tmp_path)("context create found --gpu 0")
     assert daemon.admin.state("devices/0/contexts/found") == "READY"
+    monkeypatch.setenv("GPUKEEPER_RUNTIME_DIR", str(daemon.folder / "other"))
+    assert "other/api.sock. There is no" in Cli(package, "", tmp_path).fails("node", 3)
 
 
 def test_every_command_has_examples_that_work(cli, package, daemon, api, tmp_path):
@@ -132,7 +201,7 @@ def test_every_command_has_examples_that_work(cli, package, daemon, api, tmp_pat
     assert len(lines) > 20
     for line in ["", *sorted(lines)]:
         examples = re.findall(
-            r"^  (gpukeeper .*)", cli(line, "--help").partition("Examples:")[2], re.M
+            r"^  (gpukeeper .*)", cli("help " + line).partition("Examples:")[2], re.M
         )
         assert examples, line
         for example in examples:

@@ -31,6 +31,10 @@ def commands_of(page):
     return "".join(script for excuse, script in BLOCK.findall(page.read_text()) if not excuse)
 
 
+def toolchain_compiler():
+    return output_of([ROOT / "tools/prefix", "build"]).strip() + "/bin/x86_64-conda-linux-gnu-g++"
+
+
 class Shell:
     """A reader's terminal, with this test's own folder and port in place of the usual ones."""
 
@@ -46,8 +50,7 @@ class Shell:
         path = f"{package}/bin:{Path(sys.executable).parent}:{os.environ['PATH']}"
         variables = {**os.environ, "PATH": path, "GPUKEEPER": package, "CMAKE_GENERATOR": "Ninja"}
         if not shutil.which("c++"):
-            toolchain = output_of([ROOT / "tools/prefix", "build"]).strip()
-            variables["CXX"] = f"{toolchain}/bin/x86_64-conda-linux-gnu-g++"
+            variables["CXX"] = toolchain_compiler()
         return output_of(
             ["bash", "-eo", "pipefail", "-c", script], cwd=cwd, env=variables, timeout=900
         )
@@ -104,6 +107,12 @@ def test_a_page_works_as_pasted(shell, request, page, expected):
     for text in expected:
         # The quickstart is built twice, with CMake and with Bazel.
         assert output.count(text) >= (2 if page == "docs/client.md" else 1), output
+
+
+def test_the_clients_sample_compiles(package):
+    (sample,) = re.findall(r"```cpp\n(.*?)```", (ROOT / "docs/client.md").read_text(), re.S)
+    flags = ["-std=c++17", "-fsyntax-only", f"-I{package.root}/include", "-xc++", "-"]
+    output_of([toolchain_compiler(), *flags], input=sample)
 
 
 def test_the_readmes_addresses_are_the_defaults(package):

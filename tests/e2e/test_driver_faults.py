@@ -98,7 +98,7 @@ def test_a_lost_gpu_fails_only_its_own_calls(api, machine, context):
 def test_a_sticky_error_ends_one_worker(daemon, api, machine, context):
     other = api.CreateContext(parent="devices/0")
     machine.fault(0, "ecc")
-    with refused("FAILED_PRECONDITION", "CONTEXT_FAILED", saying="ResetContext"):
+    with refused("FAILED_PRECONDITION", "CONTEXT_FAILED", saying="eset or delete it"):
         api.SynchronizeContext(name=context)
     machine.fault(0, "none")
     assert api.GetContext(name=context).error.driver_error == "CUDA_ERROR_ECC_UNCORRECTABLE"

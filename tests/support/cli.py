@@ -19,6 +19,9 @@ class Cli:
         command = [self._program, *line.split(), *words]
         return subprocess.run(command, capture_output=True, timeout=60, **self._options, **options)
 
+    def start(self, line, *words, **options):
+        return subprocess.Popen([self._program, *line.split(), *words], **self._options, **options)
+
     def __call__(self, line, *words, **options):
         done = self.run(line, *words, **options)
         assert (done.returncode, done.stderr) == (0, b"")

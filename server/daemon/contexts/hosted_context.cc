@@ -54,11 +54,10 @@ Async<std::shared_ptr<Session>> HostedContext::Open(Deadline deadline) {
   if (closing_) co_return std::unexpected(Deleted());
   if (const std::optional<Error> cause = failure()) {
     if (cause->reason == Reason::kContextFailed) co_return std::unexpected(*cause);
-    co_return std::unexpected(
-        Error{Reason::kContextFailed,
-              std::format("The context {} has failed. {} Call ResetContext or DeleteContext.",
-                          Quoted(key_.id), cause->message),
-              cause->driver_error});
+    co_return std::unexpected(Error{Reason::kContextFailed,
+                                    std::format("The context {} has failed. {} Reset or delete it.",
+                                                Quoted(key_.id), cause->message),
+                                    cause->driver_error});
   }
   co_return session_;
 }

@@ -56,7 +56,7 @@ Result<std::shared_ptr<HostedContext>> ContextRegistry::Find(const ContextKey& k
                 Quoted(key.id));
   }
   return Fail(Reason::kNotFound,
-              "The GPU has no context {}. CreateContext makes one; it ends when left idle, and "
+              "The GPU has no context {}. A hosted one ends when left idle, and "
               "with the daemon.",
               Quoted(key.id));
 }

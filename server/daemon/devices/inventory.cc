@@ -56,8 +56,8 @@ Async<std::shared_ptr<Gpu>> Inventory::Find(std::string selector) const {
     if (parsed.Matches(gpu->index(), gpu->identity())) co_return gpu;
   }
   co_return Fail(Reason::kNotFound,
-                 "This node has no GPU {}. ListDevices shows the {} that it has.", Quoted(selector),
-                 attachment.gpus.size());
+                 "This node has no GPU {}. List its devices to see the {} that it has.",
+                 Quoted(selector), attachment.gpus.size());
 }
 
 Async<std::string> Inventory::FindUuid(std::string selector) const {

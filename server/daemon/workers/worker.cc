@@ -12,7 +12,7 @@ namespace {
 constexpr std::chrono::seconds kExitGrace{1};
 
 Error WithCure(Error error) {
-  error.message += " Its context is lost: call ResetContext or DeleteContext.";
+  error.message += " Its context is lost: reset or delete it.";
   return error;
 }
 

@@ -1,9 +1,12 @@
 #include "gpukeeper/client.h"
 
 #include <format>
+#include <fstream>
+#include <map>
 #include <set>
 #include <span>
 
+#include "google/protobuf/descriptor.pb.h"
 #include "gpukeeper/mock_connection.h"
 
 namespace gpukeeper {
@@ -54,21 +57,47 @@ class ClientTest : public testing::Test {
 
 TEST(Methods, AreEveryRpcInTheProtos) {
   std::set<std::string> listed;
-  std::set<const google::protobuf::ServiceDescriptor*> services;
-#define LIST(Service, Method, Response, Repeat)      \
-  listed.insert(#Service "/" #Method " " #Response); \
-  services.insert(v1::Method##Request::descriptor()->file()->service(0));
+#define LIST(Service, Method, Response, Repeat) listed.insert(#Service "/" #Method " " #Response);
   GPUKEEPER_METHODS(LIST)
 #undef LIST
+  google::protobuf::FileDescriptorSet protos;
+  std::ifstream stream("proto/gpukeeper.binpb");
+  ASSERT_TRUE(protos.ParseFromIstream(&stream));
   std::set<std::string> declared;
-  for (const auto* service : services) {
-    for (int i = 0; i < service->method_count(); ++i) {
-      const auto* method = service->method(i);
-      declared.insert(
-          std::format("{}/{} {}", service->name(), method->name(), method->output_type()->name()));
+  for (const auto& file : protos.file()) {
+    for (const auto& service : file.service()) {
+      for (const auto& method : service.method()) {
+        const std::string& type = method.output_type();
+        declared.insert(std::format("{}/{} {}", service.name(), method.name(),
+                                    type.substr(type.rfind('.') + 1)));
+      }
     }
   }
   EXPECT_EQ(listed, declared);
+}
+
+TEST(Methods, AreNotRepeatedWhereThatWouldDoOrSaySomethingElse) {
+#define CHECK_REPEAT(Service, Method, Response, Repeat) {#Method, #Repeat},
+  const std::map<std::string, std::string> repeats = {GPUKEEPER_METHODS(CHECK_REPEAT)};
+#undef CHECK_REPEAT
+  for (const auto& [method, repeat] : repeats) {
+    const bool once =
+        testing::Value(method, testing::MatchesRegex("(Delete|Reset|Trim|Prefetch).*"));
+    const std::string other = method.starts_with("Create") ? "IfNamed" : "Safe";
+    EXPECT_EQ(repeat, once ? "Unsafe" : other) << method;
+  }
+}
+
+TEST_F(ClientTest, AnOwnedCreateWithAnUnknownOutcomeIsDeleted) {
+  v1::CreateContextRequest request;
+  request.set_parent("devices/0");
+  EXPECT_CALL(*mock, CreateContext).WillRepeatedly(Return(absl::DeadlineExceededError("")));
+  EXPECT_CALL(*mock, DeleteContext(Property(&v1::DeleteContextRequest::name,
+                                            testing::StartsWith("devices/0/contexts/context-")),
+                                   testing::_));
+  EXPECT_FALSE(client.CreateOwned(request).ok());
+  request.set_context_id("perhaps-anothers");
+  EXPECT_FALSE(client.CreateOwned(request).ok());
 }
 
 TEST_F(ClientTest, AMockWithoutAnActionIsUnimplemented) {

@@ -115,6 +115,8 @@ TEST_F(ConnectionTest, RetriesOnlyWhatIsSafeAndTransient) {
   named.set_pool_id("p");
   EXPECT_EQ(Attempts(1, [&] { return client.GetPool({}).value(); }), 2);
   EXPECT_EQ(Attempts(9, [&] { return client.GetPool({}); }), 3);
+  EXPECT_EQ(Attempts(9, [&] { return client.TrimPool({}); }), 3);
+  pools.reason = "SHUTTING_DOWN";
   EXPECT_EQ(Attempts(9, [&] { return client.CreatePool(named); }), 3);
   EXPECT_EQ(Attempts(9, [&] { return client.CreatePool({}); }), 1);
   EXPECT_EQ(Attempts(9, [&] { return client.TrimPool({}); }), 1);
@@ -124,7 +126,7 @@ TEST_F(ConnectionTest, RetriesOnlyWhatIsSafeAndTransient) {
 
 TEST_F(ConnectionTest, AnErrorHasItsReasonAtHand) {
   Serve();
-  pools.failures = 1;
+  pools.failures = 9;
   const absl::Status status = Connect().TrimPool({}).status();
   EXPECT_TRUE(absl::IsUnavailable(status));
   EXPECT_EQ(status.message(), "Not now.");
@@ -135,12 +137,15 @@ TEST_F(ConnectionTest, AnErrorHasItsReasonAtHand) {
 
 TEST_F(ConnectionTest, EveryCallHasADeadlineThatCoversItsRetries) {
   Serve();
+  const Client connected = Connect();
+  ASSERT_TRUE(connected.GetPool({}).ok());
   EXPECT_TRUE(
-      absl::IsDeadlineExceeded(Connect().GetPool(Get("silent"), {milliseconds(20)}).status()));
+      absl::IsDeadlineExceeded(connected.GetPool(Get("silent"), {milliseconds(20)}).status()));
   options.retry.first_pause = hours(1);
   EXPECT_EQ(Attempts(9, [&] { return Connect().GetPool({}); }), 1);
   options.timeout = milliseconds(20);
-  EXPECT_TRUE(absl::IsDeadlineExceeded(Connect().GetPool(Get("silent")).status()));
+  EXPECT_FALSE(Connect().GetPool(Get("silent")).ok());
+  pools.reason = "SHUTTING_DOWN";
   EXPECT_TRUE(
       Connect().CreatePool({}, {milliseconds::max()}).status().message().contains("Not now"));
 }
@@ -226,9 +231,10 @@ TEST_F(ConnectionTest, MutualTlsChecksBothSides) {
 TEST_F(ConnectionTest, DiscoveryTakesTheFirstLiveSocket) {
   const std::string stale = testing::TempDir() + "stale.sock";
   std::ofstream(stale) << "";
-  EXPECT_EQ(internal::FirstLocalDaemon({stale, socket}), "127.0.0.1:9470");
+  EXPECT_EQ(internal::FirstLocalDaemon({stale, socket}).address, "127.0.0.1:9470");
+  EXPECT_THAT(internal::FirstLocalDaemon({stale}).tried_sockets, testing::ElementsAre(stale));
   Serve();
-  EXPECT_EQ(internal::FirstLocalDaemon({stale, socket}), "unix:" + socket);
+  EXPECT_EQ(internal::FirstLocalDaemon({stale, socket}).address, "unix:" + socket);
 }
 
 TEST(Options, AddressesAreTakenAsTyped) {

@@ -50,8 +50,8 @@ class Client {
 #undef GPUKEEPER_DECLARE
 
   // CreateContext and CreateBuffer, with a handle that deletes the result. A request without an id
-  // gets a random one, which makes it safe to retry. With an id that exists already, the handle
-  // takes that resource over.
+  // gets a random one, which makes it safe to retry, and is followed by a delete if its outcome is
+  // unknown. With an id that exists already, the handle takes that resource over.
   absl::StatusOr<ContextHandle> CreateOwned(v1::CreateContextRequest request,
                                             const CallOptions& options = {}) const;
   absl::StatusOr<BufferHandle> CreateOwned(v1::CreateBufferRequest request,

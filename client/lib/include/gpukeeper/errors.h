@@ -8,9 +8,10 @@
 
 namespace gpukeeper {
 
-// The one reason that the library gives itself: the daemon was not reached, or the connection
-// broke.
+// The reasons that the library gives itself, both UNAVAILABLE. After the second, the daemon may
+// have done what was asked.
 inline constexpr absl::string_view kCannotConnect = "CANNOT_CONNECT";
+inline constexpr absl::string_view kConnectionLost = "CONNECTION_LOST";
 
 // The daemon's stable reason for an error, such as "OUT_OF_MEMORY". Empty if it gave none.
 std::string ErrorReason(const absl::Status& status);

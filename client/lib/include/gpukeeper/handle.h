@@ -16,6 +16,9 @@ absl::Status Delete(Connection& connection, const v1::Buffer& buffer, const Call
 
 // Deletes a resource on the daemon when it goes out of scope. That waits for the daemon and drops
 // any error, so call Delete where either matters. Move-only, and for one thread at a time.
+//
+// It knows only the name. It does not keep an idle context alive, and if the resource has ended and
+// another has taken its id, it deletes that one.
 template <typename Resource>
 class Handle {
  public:

@@ -20,7 +20,8 @@ struct TlsOptions {
   std::string server_name;
 };
 
-// For calls that are safe to repeat, when the daemon is unreachable, busy or shutting down.
+// For any call that the daemon was too busy to begin, and for calls that are safe to repeat when it
+// is unreachable or shutting down.
 struct RetryOptions {
   // 1 never retries.
   int max_attempts = 5;
@@ -31,7 +32,7 @@ struct RetryOptions {
 
 struct ConnectionOptions {
   // "HOST:PORT", "HOST" for port 9470, or a socket as "unix:///path" or "/path".
-  // Empty for DefaultAddress().
+  // Empty for what DefaultAddress() is when the connection is made.
   std::string address;
   // Plaintext if absent.
   std::optional<TlsOptions> tls;
@@ -46,9 +47,9 @@ struct CallOptions {
   std::optional<Cancellation> cancellation;
 };
 
-// $GPUKEEPER_SERVER if set. Otherwise the first local socket that this user can connect to: that of
-// ./run, in $GPUKEEPER_RUNTIME_DIR or /tmp/gpukeeper-$UID, then /run/gpukeeper/api.sock.
-// Otherwise 127.0.0.1:9470.
+// $GPUKEEPER_SERVER, or else the socket in $GPUKEEPER_RUNTIME_DIR. With neither set, the first that
+// this user can connect to of /tmp/gpukeeper-$UID/api.sock, where ./run serves, and
+// /run/gpukeeper/api.sock. Otherwise 127.0.0.1:9470.
 std::string DefaultAddress();
 
 }  // namespace gpukeeper

@@ -1,0 +1,104 @@
+#include "client/cli/words.h"
+
+#include <algorithm>
+#include <format>
+#include <span>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/strip.h"
+#include "common/units.h"
+
+namespace gpukeeper::cli {
+namespace {
+
+// As in "1 h 30 m 15 s".
+constexpr size_t kMaxWordsInValue = 6;
+
+std::vector<const CLI::App*> CommandsOf(const CLI::App& command) {
+  return command.get_subcommands([](const CLI::App*) { return true; });
+}
+
+// Such as "SIZE". An option's name means the same in every command.
+std::string TypeOf(const CLI::App& program, const std::string& option) {
+  for (std::vector pending{&program}; !pending.empty();) {
+    const CLI::App* command = pending.back();
+    pending.pop_back();
+    if (const CLI::Option* found = command->get_option_no_throw(option))
+      return found->get_type_name();
+    pending.append_range(CommandsOf(*command));
+  }
+  return "";
+}
+
+// "8 G" counts, so that it is refused as ambiguous.
+bool Fits(const std::string& type, const std::string& text) {
+  if (type == "SIZE") return ParseSize(text) || ParseSize(text + "B");
+  return type == "TIME" && ParseDuration(text);
+}
+
+// Whether one is the start of the other, or they differ by a letter or a swap.
+bool IsNear(std::string_view a, std::string_view b) {
+  while (!a.empty() && !b.empty() && a.front() == b.front()) {
+    a.remove_prefix(1);
+    b.remove_prefix(1);
+  }
+  while (!a.empty() && !b.empty() && a.back() == b.back()) {
+    a.remove_suffix(1);
+    b.remove_suffix(1);
+  }
+  return a.empty() || b.empty() || a.size() + b.size() <= 2 ||
+         (a.size() == 2 && std::ranges::is_permutation(a, b));
+}
+
+}  // namespace
+
+std::vector<std::string> JoinUnits(const CLI::App& program, const std::vector<std::string>& words) {
+  std::vector<std::string> joined;
+  for (std::span rest(words); !rest.empty();) {
+    if (rest[0] == "--") {
+      joined.append_range(rest);
+      break;
+    }
+    const bool attached = rest[0].starts_with("--") && rest[0].contains('=');
+    const size_t value_start = attached ? rest[0].find('=') + 1 : 0;
+    std::string option = joined.empty() ? "" : joined.back();
+    if (attached) option = rest[0].substr(0, value_start - 1);
+    const std::string type = option.starts_with("--") ? TypeOf(program, option) : "";
+    size_t count = std::min(rest.size(), kMaxWordsInValue);
+    while (count > 1 && !Fits(type, absl::StrJoin(rest.first(count), " ").substr(value_start)))
+      --count;
+    joined.push_back(absl::StrJoin(rest.first(count), " "));
+    rest = rest.subspan(count);
+  }
+  return joined;
+}
+
+void RefuseBlanks(const std::vector<std::string>& words) {
+  for (const std::string& word : words) {
+    if (word == "--") return;
+    const std::string_view text = absl::StripAsciiWhitespace(word);
+    if (text.empty() || (text.starts_with("--") && text.find('=') == text.size() - 1))
+      throw CLI::ValidationError("An argument is empty. Give it a value, or leave it out");
+  }
+}
+
+std::string ExplainUsageError(const CLI::App& program, const CLI::ParseError& error) {
+  const CLI::App* command = &program;
+  std::string line = program.get_name();
+  while (!command->get_subcommands().empty()) {
+    command = command->get_subcommands().front();
+    line += " " + command->get_name();
+  }
+  std::string message(absl::StripPrefix(error.what(), program.get_name() + ": "));
+  message += ".";
+  if (const std::vector<std::string> extras = program.remaining(true); !extras.empty()) {
+    for (const CLI::App* next : CommandsOf(*command)) {
+      if (IsNear(extras[0], next->get_name()))
+        message += std::format(" Did you mean '{}'?", next->get_name());
+    }
+  }
+  return std::format("{} See '{} --help'.", message, line);
+}
+
+}  // namespace gpukeeper::cli

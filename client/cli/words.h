@@ -1,0 +1,22 @@
+#ifndef GPUKEEPER_CLIENT_CLI_WORDS_H_
+#define GPUKEEPER_CLIENT_CLI_WORDS_H_
+
+#include <CLI/CLI.hpp>
+#include <string>
+#include <vector>
+
+namespace gpukeeper::cli {
+
+// Joins "--size 8 GB" and "--timeout 5m 30s" into one value each. Left apart, the last word would
+// be taken for a file or a name.
+std::vector<std::string> JoinUnits(const CLI::App& program, const std::vector<std::string>& words);
+
+// Throws a CLI::ParseError for an empty argument, which is mostly an unset shell variable.
+void RefuseBlanks(const std::vector<std::string>& words);
+
+// The error, a similar command if one was mistyped, and where to find help.
+std::string ExplainUsageError(const CLI::App& program, const CLI::ParseError& error);
+
+}  // namespace gpukeeper::cli
+
+#endif  // GPUKEEPER_CLIENT_CLI_WORDS_H_
