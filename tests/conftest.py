@@ -7,6 +7,7 @@ import pytest
 
 from support.cli import Cli
 from support.daemon import Daemon
+from support.job import START, Job
 from support.machine import RealMachine, SimulatedMachine
 from support.package import Package
 
@@ -94,3 +95,22 @@ def cli(package, daemon, tmp_path):
 def context(api):
     """The name of a new context on the first GPU."""
     return api.CreateContext(parent="devices/0", context_id="test").name
+
+
+@pytest.fixture
+def start_job(machine, daemon):
+    """Starts Python workloads, each of which must later end unharmed."""
+    with contextlib.ExitStack() as stack:
+
+        def start(code=START, agent=True, **variables):
+            job = stack.enter_context(Job(machine, agent and daemon.agent_socket, **variables))
+            job(code)
+            return job
+
+        yield start
+
+
+@pytest.fixture
+def job(start_job):
+    """A workload with the agent, and a context on CUDA's first GPU."""
+    return start_job()

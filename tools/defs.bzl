@@ -68,6 +68,6 @@ def cc_flatbuffer(name, src, **kwargs):
         srcs = [src],
         outs = [header],
         tools = ["@conda//:bin/flatc"],
-        cmd = "$(execpath @conda//:bin/flatc) --cpp --cpp-std c++17 --gen-object-api -o $(RULEDIR) $<",
+        cmd = "$(execpath @conda//:bin/flatc) --cpp --cpp-std c++17 --gen-object-api --reflect-types -o $(RULEDIR) $<",
     )
     native.cc_library(name = name, hdrs = [header], deps = ["@conda//:flatbuffers"], **kwargs)

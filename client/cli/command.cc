@@ -55,7 +55,7 @@ const Command& Command::On(Target& target, const std::string& form, const std::s
 }
 
 const Command& Command::OnContext(Target& target) const {
-  return On(target, "CONTEXT", "The context's id");
+  return On(target, "CONTEXT", "The context's id, as in scratch or a workload's pid-4242");
 }
 
 CLI::Option* Command::Size(const std::string& name, const std::function<void(uint64_t)>& set,

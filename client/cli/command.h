@@ -49,6 +49,7 @@ inline constexpr const char* kGpuHelp =
 
 // Each adds its commands to the program's.
 void AddDeviceCommands(const Command& program);
+void AddProcessCommands(const Command& program);
 void AddContextCommands(const Command& program);
 void AddLimitsCommands(const Command& program);
 void AddPoolCommands(const Command& program);

@@ -31,7 +31,8 @@ std::string PidOf(const v1::Context& context) {
   return context.has_pid() ? std::to_string(context.pid()) : "-";
 }
 std::string TimeLeft(const v1::Context& context) {
-  return Format(context.expire_time() - TimeUtil::GetCurrentTime());
+  return context.has_expire_time() ? Format(context.expire_time() - TimeUtil::GetCurrentTime())
+                                   : "-";
 }
 
 void Describe(Invocation& cli, const v1::Context& context) {
@@ -39,12 +40,18 @@ void Describe(Invocation& cli, const v1::Context& context) {
       {"Context", IdOf(context.name())},
       {"GPU", cli.GpuLabel(context.name())},
       {"State", StateOf(context)},
-      {"Worker pid", PidOf(context)},
-      {"API version", context.has_api_version() ? std::to_string(context.api_version()) : "-"},
-      {"Idle timeout",
-       Format(context.idle_timeout()) + ", of which " + TimeLeft(context) + " is left"},
-      {"Full name", context.name()},
   };
+  if (context.process().empty()) {
+    rows.insert(
+        rows.end(),
+        {{"Worker pid", PidOf(context)},
+         {"API version", context.has_api_version() ? std::to_string(context.api_version()) : "-"},
+         {"Idle timeout",
+          Format(context.idle_timeout()) + ", of which " + TimeLeft(context) + " is left"}});
+  } else {
+    rows.push_back({"Workload", context.process()});
+  }
+  rows.push_back({"Full name", context.name()});
   if (context.has_error()) rows.push_back({"Error", {context.error().message(), Color::kRed}});
   PrintFields(rows);
 }
@@ -98,8 +105,7 @@ Action Doing(std::shared_ptr<Arguments> arguments,
 void AddContextCommands(const Command& program) {
   const auto arguments = std::make_shared<Arguments>();
   Target& target = arguments->target;
-  const Command group =
-      program.Group("context", "Host CUDA contexts, which hold limits, pools and buffers");
+  const Command group = program.Group("context", "Host CUDA contexts, and see those of workloads");
 
   const Command create =
       group.Add("create", "Host a context. It takes about 527 MiB",

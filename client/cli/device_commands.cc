@@ -9,7 +9,6 @@
 namespace gpukeeper::cli {
 namespace {
 
-std::string OrDash(const std::string& text) { return text.empty() ? "-" : text; }
 std::string YesNo(bool value) { return value ? "yes" : "no"; }
 
 std::string ModeOf(const v1::Device& device) {
@@ -75,14 +74,6 @@ void DescribeDevices(const v1::ListDevicesResponse& list) {
                     StatusOf(device), OrDash(device.uuid().substr(0, kShortUuidLength))});
   }
   PrintTable({">GPU", "MODEL", ">MEMORY", "MODE", "STATUS", "UUID"}, rows);
-}
-
-// What is wrong with a GPU or the node, so that the exit code tells of it too.
-absl::Status Trouble(const auto& resource, const std::string& prefix = "") {
-  if (!resource.has_error()) return absl::OkStatus();
-  const v1::Error& error = resource.error();
-  return MakeError(absl::StatusCode::kUnavailable, prefix + error.message(), error.reason(),
-                   error.driver_error());
 }
 
 std::string Prefix(const v1::Device& device) { return std::format("GPU {}: ", device.index()); }

@@ -23,7 +23,7 @@ enum class ExitCode {
 
 inline constexpr std::string_view kExitCodeHelp = R"(Exit codes:
   0 success         2 bad usage or value   4 not found   6 no memory or quota   8 timed out
-  1 anything else   3 cannot connect       5 denied      7 wrong state          9 GPU or driver down)";
+  1 anything else   3 cannot connect       5 denied      7 wrong state          9 GPU, driver or agent down)";
 
 ExitCode ExitCodeOf(const absl::Status& status);
 

@@ -78,9 +78,19 @@ absl::StatusOr<std::string> Invocation::FindContext(const Target& target) {
                         Await(client_.AsyncListContexts(request)));
   Parts matches;
   for (const v1::Context& context : list.contexts()) {
-    if (IdOf(context.name()) == target.path) matches.push_back(context.name());
+    const bool by_pid =
+        !context.process().empty() && target.path == std::format("pid-{}", context.pid());
+    if (by_pid || IdOf(context.name()) == target.path) matches.push_back(context.name());
   }
   if (matches.size() == 1) return matches[0];
+  if (matches.empty() && target.path.starts_with("pid-")) {
+    // The daemon knows why: the process has ended, lacks the agent, or has no context.
+    v1::GetContextRequest missing;
+    ABSL_ASSIGN_OR_RETURN(const std::string gpu, FindGpu("0"));
+    missing.set_name(gpu + "/contexts/" + target.path);
+    ABSL_ASSIGN_OR_RETURN(const v1::Context found, Await(client_.AsyncGetContext(missing)));
+    return found.name();
+  }
   if (matches.empty()) {
     return absl::NotFoundError(
         std::format("No GPU has a context '{}'. 'gpukeeper context list' shows those there are; "

@@ -72,6 +72,16 @@ std::string ToJson(const google::protobuf::Message& message);
 // The last part of a resource name.
 std::string IdOf(const std::string& name);
 
+// What is wrong with a resource, so that the exit code tells of it too.
+absl::Status Trouble(const auto& resource, const std::string& prefix = "") {
+  if (!resource.has_error()) return absl::OkStatus();
+  const v1::Error& error = resource.error();
+  return MakeError(absl::StatusCode::kUnavailable, prefix + error.message(), error.reason(),
+                   error.driver_error());
+}
+
+inline std::string OrDash(const std::string& text) { return text.empty() ? "-" : text; }
+
 // A size for people, or "-" if it is absent.
 std::string BytesIf(bool present, uint64_t bytes);
 

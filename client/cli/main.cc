@@ -7,6 +7,7 @@
 #include "client/cli/command.h"
 #include "client/cli/completion.h"
 #include "client/cli/exit_code.h"
+#include "client/cli/run_command.h"
 #include "client/cli/words.h"
 #include "common/version.h"
 
@@ -15,7 +16,8 @@ namespace {
 
 constexpr std::string_view kFooter = R"(Examples:
   gpukeeper memory
-  gpukeeper context create scratch --gpu 0
+  gpukeeper processes
+  gpukeeper reclaim --gpu 0 --dry-run
   gpukeeper pool trim scratch --json
 
 Sizes are written 4096, 512MiB, 1.5Gi or 8GB, and times 90s, 5m or 1h30m.
@@ -98,9 +100,10 @@ int Main(std::vector<std::string> words) {
   GlobalOptions options;
   const Command program(app, action);
   AddGlobalOptions(program, options);
-  for (const auto add : {AddDeviceCommands, AddContextCommands, AddLimitsCommands, AddPoolCommands,
-                         AddBufferCommands})
+  for (const auto add : {AddDeviceCommands, AddProcessCommands, AddContextCommands,
+                         AddLimitsCommands, AddPoolCommands, AddBufferCommands})
     add(program);
+  RunCommand run(program);
   AddCompletionCommand(app);
   app.footer(std::string(kFooter) + std::string(kExitCodeHelp));
 
@@ -113,15 +116,16 @@ int Main(std::vector<std::string> words) {
     words.erase(words.begin());
     words.emplace_back("--help");
   }
+  const CommandLine line = Arrange(app, words);
   try {
-    const std::vector<std::string> joined = JoinUnits(app, words);
-    RefuseBlanks(joined);
-    app.parse(std::vector(joined.rbegin(), joined.rend()));
+    RefuseBlanks(line.own);
+    app.parse(std::vector(line.own.rbegin(), line.own.rend()));
+    if (run.chosen()) return run.Execute(line.command, options.connection.address);
   } catch (const CLI::Success& request) {
     return app.exit(request);
   } catch (const CLI::ParseError& error) {
     return Report(absl::InvalidArgumentError(ExplainUsageError(app, error)),
-                  std::ranges::contains(words, "--json"));
+                  std::ranges::contains(line.own, "--json"));
   }
   if (!action) {
     std::cerr << app.help();

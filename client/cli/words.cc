@@ -19,13 +19,15 @@ std::vector<const CLI::App*> CommandsOf(const CLI::App& command) {
   return command.get_subcommands([](const CLI::App*) { return true; });
 }
 
-// Such as "SIZE". An option's name means the same in every command.
+// Such as "SIZE", and empty for a flag or any other word. An option means the same in every
+// command.
 std::string TypeOf(const CLI::App& program, const std::string& option) {
+  if (!option.starts_with('-')) return "";
   for (std::vector pending{&program}; !pending.empty();) {
     const CLI::App* command = pending.back();
     pending.pop_back();
     if (const CLI::Option* found = command->get_option_no_throw(option))
-      return found->get_type_name();
+      return found->get_items_expected_max() > 0 ? found->get_type_name() : "";
     pending.append_range(CommandsOf(*command));
   }
   return "";
@@ -53,25 +55,32 @@ bool IsNear(std::string_view a, std::string_view b) {
 
 }  // namespace
 
-std::vector<std::string> JoinUnits(const CLI::App& program, const std::vector<std::string>& words) {
-  std::vector<std::string> joined;
+CommandLine Arrange(const CLI::App& program, const std::vector<std::string>& words) {
+  CommandLine line;
+  std::optional<std::string> subcommand;
   for (std::span rest(words); !rest.empty();) {
-    if (rest[0] == "--") {
-      joined.append_range(rest);
+    const std::string& word = rest[0];
+    const size_t value_start = word.starts_with("--") ? word.find('=') + 1 : 0;
+    const std::string option = value_start > 0 ? word.substr(0, value_start - 1) : "";
+    const std::string type =
+        TypeOf(program, option.empty() && !line.own.empty() ? line.own.back() : option);
+    const bool positional = type.empty() && !word.starts_with('-');
+    if (subcommand == "run" && (positional || word == "--")) {
+      line.command.append_range(rest.subspan(positional ? 0 : 1));
       break;
     }
-    const bool attached = rest[0].starts_with("--") && rest[0].contains('=');
-    const size_t value_start = attached ? rest[0].find('=') + 1 : 0;
-    std::string option = joined.empty() ? "" : joined.back();
-    if (attached) option = rest[0].substr(0, value_start - 1);
-    const std::string type = option.starts_with("--") ? TypeOf(program, option) : "";
+    if (word == "--") {
+      line.own.append_range(rest);
+      break;
+    }
+    if (positional && !subcommand) subcommand = word;
     size_t count = std::min(rest.size(), kMaxWordsInValue);
     while (count > 1 && !Fits(type, absl::StrJoin(rest.first(count), " ").substr(value_start)))
       --count;
-    joined.push_back(absl::StrJoin(rest.first(count), " "));
+    line.own.push_back(absl::StrJoin(rest.first(count), " "));
     rest = rest.subspan(count);
   }
-  return joined;
+  return line;
 }
 
 void RefuseBlanks(const std::vector<std::string>& words) {

@@ -7,9 +7,14 @@
 
 namespace gpukeeper::cli {
 
-// Joins "--size 8 GB" and "--timeout 5m 30s" into one value each. Left apart, the last word would
-// be taken for a file or a name.
-std::vector<std::string> JoinUnits(const CLI::App& program, const std::vector<std::string>& words);
+struct CommandLine {
+  // "--size 8 GB" and "--timeout 5m 30s" have one value each here. Left apart, the last word would
+  // be taken for a file or a name.
+  std::vector<std::string> own;
+  // What `run` is to execute, untouched.
+  std::vector<std::string> command;
+};
+CommandLine Arrange(const CLI::App& program, const std::vector<std::string>& words);
 
 // Throws a CLI::ParseError for an empty argument, which is mostly an unset shell variable.
 void RefuseBlanks(const std::vector<std::string>& words);

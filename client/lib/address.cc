@@ -112,6 +112,13 @@ std::string internal::AdviceOnConnecting(const std::string& address, bool tls) {
   return "There is no such socket. Check that gpukeeperd is running, and its --runtime_dir.";
 }
 
+std::string AgentSocketBeside(const std::string& address) {
+  const std::string canonical = internal::CanonicalAddress(address).value_or("");
+  if (!canonical.starts_with(kSocketScheme)) return "";
+  return std::filesystem::path(canonical.substr(kSocketScheme.size()))
+      .replace_filename("agent/agent.sock");
+}
+
 std::string DefaultAddress() { return internal::Discover().address; }
 
 }  // namespace gpukeeper

@@ -11,11 +11,15 @@ std::unexpected<Error> FailWithErrno(std::string_view attempt) {
               std::generic_category().message(code));
 }
 
+std::string Printable(std::string_view text, size_t most) {
+  std::string shown;
+  for (const char c : text.substr(0, most)) shown += c >= ' ' && c <= '~' ? c : '?';
+  return shown;
+}
+
 std::string Quoted(std::string_view text) {
   constexpr size_t kMaxShown = 200;
-  std::string quoted = "'";
-  for (const char c : text.substr(0, kMaxShown)) quoted += c >= ' ' && c <= '~' ? c : '?';
-  return quoted + (text.size() > kMaxShown ? "...'" : "'");
+  return "'" + Printable(text, kMaxShown) + (text.size() > kMaxShown ? "...'" : "'");
 }
 
 std::string FormatCudaVersion(int version) {

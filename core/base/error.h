@@ -39,7 +39,11 @@ enum class Reason : uint16_t {
   kDriverSymbolMissing = 22,
   kDriverAccessDenied = 23,
   kDriverError = 24,
-  kLast = kDriverError,
+  kNotAllowed = 25,
+  kNoAgent = 26,
+  kAgentUnresponsive = 27,
+  kUntrustedPid = 28,
+  kLast = kUntrustedPid,
 };
 
 struct Error {
@@ -61,7 +65,10 @@ std::unexpected<Error> Fail(Reason reason, std::format_string<Args...> format, A
 // An error for a failed system call, from errno.
 std::unexpected<Error> FailWithErrno(std::string_view attempt);
 
-// Quotes untrusted text for a message: short, and printable ASCII only.
+// Untrusted text, cut to `most` characters of printable ASCII.
+std::string Printable(std::string_view text, size_t most);
+
+// The same, short and in quotes, for a message.
 std::string Quoted(std::string_view text);
 
 // "12.2" for 12020.

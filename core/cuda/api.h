@@ -60,9 +60,11 @@ namespace gpukeeper::cuda {
   X(ModuleGetFunction, 2000)        \
   X(ModuleLoadData, 2000)           \
   X(ModuleUnload, 2000)             \
+  X(PointerGetAttributes, 7000)     \
   X(StreamCreate, 2000)             \
   X(StreamDestroy, 4000)            \
-  X(StreamSynchronize, 2000)
+  X(StreamSynchronize, 2000)        \
+  X(ThreadExchangeStreamCaptureMode, 10010)
 
 struct Api {
 // NOLINTNEXTLINE(bugprone-macro-parentheses)

@@ -107,6 +107,12 @@ Result<bool> IsPrimaryContextActive(const Device& device) {
   return active != 0;
 }
 
+Result<PrimaryContext> ShareActivePrimaryContext(const Device& device) {
+  GK_ASSIGN(const bool active, IsPrimaryContextActive(device));
+  if (!active) return Fail(Reason::kNotFound, "The process has ended its context on the GPU.");
+  return RetainPrimaryContext(device);
+}
+
 Result<std::optional<ContextRef>> CurrentContext(const Driver& driver) {
   CUcontext handle = nullptr;
   GK_TRY(driver.Call("read the current context", &Api::CtxGetCurrent, &handle));

@@ -77,6 +77,8 @@ Result<Context> CreateContext(const Device& device, unsigned flags = CU_CTX_SCHE
 // Makes the primary context if it is not active, at a cost of some 500 MiB of device memory.
 Result<PrimaryContext> RetainPrimaryContext(const Device& device);
 Result<bool> IsPrimaryContextActive(const Device& device);
+// Fails with kNotFound where RetainPrimaryContext would make one.
+Result<PrimaryContext> ShareActivePrimaryContext(const Device& device);
 
 // The calling thread's context, if it has one.
 Result<std::optional<ContextRef>> CurrentContext(const Driver& driver);

@@ -1,6 +1,5 @@
 #include "core/cuda/driver.h"
 
-#include <atomic>
 #include <cstdio>
 #include <cstdlib>
 #include <print>
@@ -9,8 +8,6 @@ namespace gpukeeper::cuda {
 namespace {
 
 constexpr int kOldestCudaVersion = 12020;  // Driver 535.
-
-std::atomic<bool> exit_has_begun = false;
 
 struct Diagnosis {
   Reason reason;
@@ -100,7 +97,7 @@ Result<std::unique_ptr<Driver>> Driver::Load(DriverOptions options) {
 
   GK_TRY(driver->Call("initialize CUDA", &Api::Init, 0));
   // Registered after cuInit, so it runs before the driver tears itself down.
-  if (std::atexit([] { exit_has_begun = true; }) != 0) return FailWithErrno("watch for exit");
+  if (!WatchForExit()) return FailWithErrno("watch for exit");
   return driver;
 }
 
@@ -108,8 +105,6 @@ void Driver::ReportCleanup(const Result<>& result) const {
   if (result || result.error().reason == Reason::kShuttingDown) return;
   if (options_.on_cleanup_error) options_.on_cleanup_error(result.error());
 }
-
-bool Driver::ExitHasBegun() { return exit_has_begun; }
 
 Result<> Driver::Check(CUresult code, std::string_view attempt) const {
   if (code == CUDA_SUCCESS) return {};

@@ -9,6 +9,7 @@
 #include "core/base/error.h"
 #include "core/base/owned.h"
 #include "core/cuda/api.h"
+#include "core/cuda/exit_watch.h"
 
 namespace gpukeeper::cuda {
 
@@ -32,7 +33,8 @@ class Driver {
   // Calls the driver. `attempt` completes the sentence "Could not ...".
   template <typename Function, typename... Args>
   Result<> Call(std::string_view attempt, EntryPoint<Function> Api::* entry, Args... args) const {
-    if (ExitHasBegun()) {
+    const CallUnderWay call;
+    if (CallUnderWay::ExitHasBegun()) {
       return Fail(Reason::kShuttingDown, "Could not {}: the process is exiting.", attempt);
     }
     const auto& [name, function] = api_.*entry;
@@ -51,7 +53,6 @@ class Driver {
  private:
   Driver(DriverOptions options, int version) : options_(std::move(options)), version_(version) {}
 
-  static bool ExitHasBegun();
   Result<> Check(CUresult code, std::string_view attempt) const;
 
   DriverOptions options_;

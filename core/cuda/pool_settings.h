@@ -9,6 +9,7 @@
 #include <string_view>
 #include <utility>
 
+#include "core/base/bytes.h"
 #include "core/base/settings.h"
 
 namespace gpukeeper::cuda {
@@ -57,6 +58,8 @@ struct PoolUsage {
   // The part of it that is allocated.
   uint64_t used_bytes = 0;
   uint64_t used_peak_bytes = 0;
+
+  uint64_t cached_bytes() const { return SaturatingSubtract(reserved_bytes, used_bytes); }
 };
 
 }  // namespace gpukeeper::cuda

@@ -12,6 +12,11 @@ Result<> StreamRef::CheckSameSize(size_t to, size_t from) {
               "Could not copy {} elements into a span of {}: the sizes must match.", from, to);
 }
 
+Result<> RelaxCaptureMode(const Driver& driver) {
+  CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+  return driver.Call("relax the capture mode", &Api::ThreadExchangeStreamCaptureMode, &mode);
+}
+
 Result<Stream> CreateStream(const ContextRef& context) {
   CUstream stream = nullptr;
   GK_TRY(context.Call("create a stream", &Api::StreamCreate, &stream, CU_STREAM_NON_BLOCKING));

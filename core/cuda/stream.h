@@ -46,6 +46,10 @@ using Stream = Owned<StreamRef>;
 // The stream does not wait for the context's default stream.
 Result<Stream> CreateStream(const ContextRef& context);
 
+// Keeps this thread's calls from breaking a graph capture in another. Synchronizing the context
+// still does.
+Result<> RelaxCaptureMode(const Driver& driver);
+
 }  // namespace gpukeeper::cuda
 
 #endif  // GPUKEEPER_CORE_CUDA_STREAM_H_

@@ -1,24 +1,23 @@
 #include "core/executor/pool_table.h"
 
-#include <ranges>
+#include <algorithm>
 
 namespace gpukeeper {
 
 Result<PoolTable::Named> PoolTable::Find(const std::string& id) const {
-  if (const auto found = created_.find(id); found != created_.end()) {
-    return Named{id, found->second.pool};
-  }
-  if (id == kCurrentPool) {
-    GK_ASSIGN(const cuda::PoolRef current, cuda::CurrentPool(*device_));
-    for (const auto& [created_id, created] : created_) {
-      if (created.pool == current) return Named{created_id, current};
-    }
-  } else if (id != kDefaultPool) {
+  if (const auto found = named_.find(id); found != named_.end()) return Named{id, found->second};
+  if (id != kDefaultPool && id != kCurrentPool) {
     return Fail(Reason::kNotFound,
                 "The context has no pool {}. List its pools to see those it has.", Quoted(id));
   }
-  GK_ASSIGN(const cuda::PoolRef pool, cuda::DefaultPool(*device_));
-  return Named{std::string(kDefaultPool), pool};
+  GK_ASSIGN(const cuda::PoolRef default_pool, cuda::DefaultPool(*device_));
+  GK_ASSIGN(const cuda::PoolRef pool,
+            id == kCurrentPool ? cuda::CurrentPool(*device_) : default_pool);
+  if (pool == default_pool) return Named{std::string(kDefaultPool), pool};
+  for (const auto& [own_id, named] : named_) {
+    if (named == pool) return Named{own_id, pool};
+  }
+  return Named{id, pool};
 }
 
 Result<PoolInfo> PoolTable::Create(const std::string& id, uint64_t max_size_bytes,
@@ -39,6 +38,7 @@ Result<PoolInfo> PoolTable::Create(const std::string& id, uint64_t max_size_byte
   }
   GK_ASSIGN(cuda::Pool pool, cuda::CreatePool(*device_, max_size_bytes));
   GK_TRY(ApplyAllOrNone(pool, settings));
+  named_.emplace(id, cuda::PoolRef(pool));
   created_.emplace(id, Created{std::move(pool), max_size_bytes, settings});
   return Get(id);
 }
@@ -49,10 +49,24 @@ Result<PoolInfo> PoolTable::Get(const std::string& id) const {
 }
 
 Result<std::vector<PoolInfo>> PoolTable::List() const {
+  GK_ASSIGN(std::vector<PoolInfo> pools, ListKnown());
+  GK_ASSIGN(const Named current, Find(std::string(kCurrentPool)));
+  if (current.id == kCurrentPool) {
+    GK_ASSIGN(pools.emplace_back(), Describe(current));
+  }
+  return pools;
+}
+
+Result<std::vector<PoolInfo>> PoolTable::ListKnown() const {
+  GK_ASSIGN(const Named first, Find(std::string(kDefaultPool)));
+  std::vector<cuda::PoolRef> seen = {first.pool};
   std::vector<PoolInfo> pools;
-  GK_ASSIGN(pools.emplace_back(), Get(std::string(kDefaultPool)));
-  for (const std::string& id : created_ | std::views::keys) {
-    GK_ASSIGN(pools.emplace_back(), Get(id));
+  GK_ASSIGN(pools.emplace_back(), Describe(first));
+  for (const auto& [id, pool] : named_) {
+    // One that is borrowed under two ids must not count twice.
+    if (std::ranges::contains(seen, pool)) continue;
+    seen.push_back(pool);
+    GK_ASSIGN(pools.emplace_back(), Describe({id, pool}));
   }
   return pools;
 }
@@ -73,7 +87,13 @@ Result<TrimResult> PoolTable::Trim(const std::string& id, uint64_t keep_bytes) c
 
 Result<PoolInfo> PoolTable::MakeCurrent(const std::string& id) const {
   GK_ASSIGN(const Named named, Find(id));
-  GK_TRY(named.pool.MakeCurrent());
+  GK_ASSIGN(const Named current, Find(std::string(kCurrentPool)));
+  if (current.id == kCurrentPool && current.pool != named.pool) {
+    return Fail(Reason::kInUse,
+                "The workload's current pool has no id, so the change could not be undone. The "
+                "workload can register that pool.");
+  }
+  if (current.pool != named.pool) GK_TRY(named.pool.MakeCurrent());
   return Describe(named);
 }
 
@@ -93,6 +113,7 @@ Result<> PoolTable::Delete(const std::string& id) {
     return Fail(Reason::kInUse, "The pool {} has {} in buffers. Delete them first.",
                 Quoted(pool.id), FormatBytes(pool.usage.used_bytes));
   }
+  named_.erase(pool.id);
   created_.erase(pool.id);
   return {};
 }

@@ -10,7 +10,8 @@
 
 namespace gpukeeper {
 
-// A context's pools by id: the default one, and those created here.
+// A context's pools by id: the default one, those created here, and those borrowed. A current pool
+// that is none of these has the id kCurrentPool.
 class PoolTable {
  public:
   struct Named {
@@ -20,6 +21,9 @@ class PoolTable {
 
   explicit PoolTable(const cuda::Device& device) : device_(&device) {}
 
+  // The pool must outlive this table.
+  void Borrow(const std::string& id, cuda::PoolRef pool) { named_.emplace(id, pool); }
+
   // Turns kCurrentPool into the pool's own id.
   Result<Named> Find(const std::string& id) const;
 
@@ -28,6 +32,8 @@ class PoolTable {
                           const cuda::PoolSettings& settings);
   Result<PoolInfo> Get(const std::string& id) const;
   Result<std::vector<PoolInfo>> List() const;
+  // Leaves out a current pool that has no id of its own.
+  Result<std::vector<PoolInfo>> ListKnown() const;
   Result<PoolInfo> Update(const std::string& id, const cuda::PoolSettings& changes) const;
   Result<TrimResult> Trim(const std::string& id, uint64_t keep_bytes) const;
   Result<PoolInfo> MakeCurrent(const std::string& id) const;
@@ -46,6 +52,8 @@ class PoolTable {
 
   const cuda::Device* device_;
   std::map<std::string, Created> created_;
+  // Those created and those borrowed.
+  std::map<std::string, cuda::PoolRef> named_;
 };
 
 }  // namespace gpukeeper

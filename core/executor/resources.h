@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "common/permissions.h"
 #include "core/base/bytes.h"
 #include "core/cuda/pool_settings.h"
 #include "core/cuda/properties.h"
@@ -16,11 +17,21 @@ namespace gpukeeper {
 
 inline constexpr size_t kMaxCreatedPoolsPerContext = 32;
 inline constexpr size_t kMaxBuffersPerContext = 1024;
+// A workload may have more buffers than a hosted context.
+inline constexpr size_t kMaxListedBuffers = 4096;
 inline constexpr uint64_t kMaxTransferBytes = kMiB;
 
 inline constexpr std::string_view kDefaultPool = "default";
 // Stands for whichever pool is current.
 inline constexpr std::string_view kCurrentPool = "current";
+
+inline constexpr size_t kMaxIdLength = 63;
+// A workload's context has an id that begins with this.
+inline constexpr std::string_view kWorkloadIdStart = "pid-";
+
+// Letters, digits, '-', '_' and '.', the first a letter or digit.
+bool IsWellFormedId(std::string_view id);
+bool IsReservedId(std::string_view id);
 
 // A location is this, or a GPU's UUID. Empty is none.
 inline constexpr std::string_view kHostLocation = "host";
@@ -65,6 +76,7 @@ struct ByteRange {
 // The length of `range` in a buffer of `size` bytes. Fails if it is empty or passes the end.
 Result<uint64_t> LengthWithin(ByteRange range, uint64_t size);
 Result<> CheckTransferSize(uint64_t bytes);
+std::unexpected<Error> FailWithNotManaged(std::string_view buffer);
 
 // What holds for every page of a managed range.
 struct AdviceInfo {
@@ -79,6 +91,39 @@ struct BufferInfo {
   BufferSpec spec;
   std::optional<AdviceInfo> advice;
 };
+
+// What an agent can tell without disturbing its workload.
+struct WorkloadContext {
+  cuda::DeviceProperties device;
+  // In the default pool and the registered ones.
+  uint64_t cached_bytes = 0;
+};
+struct WorkloadInfo {
+  std::vector<WorkloadContext> contexts;
+  // Whether it may have caches that only a dry run shows.
+  bool has_unseen_caches = false;
+};
+
+// What one allocator gave back on one GPU, or in a dry run could at most.
+struct Release {
+  // The numbers cross the wire: append, never renumber.
+  enum class Source : uint8_t { kPool, kPyTorch, kCuPy, kCallback, kPython };
+
+  // Empty, like the id, if the note is about several.
+  std::string gpu;
+  Source source = Source::kPool;
+  // Of a pool or a callback.
+  std::string id;
+  uint64_t cached_bytes = 0;
+  uint64_t released_bytes = 0;
+  // Why it gave back less than it had.
+  std::string note;
+};
+
+// Fails with kNotAllowed unless the workload has granted it.
+Result<> Require(const Permissions& permissions, Permission permission);
+// For what no workload can allow.
+std::unexpected<Error> FailWithWorkloadsOwn();
 
 }  // namespace gpukeeper
 

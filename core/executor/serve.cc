@@ -1,20 +1,29 @@
 #include "core/executor/serve.h"
 
-#include "core/executor/dispatch.h"
-#include "core/wire/frame.h"
-
 namespace gpukeeper {
+namespace {
 
-Result<> Serve(Executor& executor, int socket) {
-  GK_ASSIGN(
-      bool open,
-      wire::Send(socket, wire::Encode(wire::HelloT{.protocol_version = wire::kProtocolVersion})));
+Answer RunInTime(const Service& service, const wire::RequestT& request) {
+  if (std::chrono::steady_clock::now() < wire::DeadlineFromWire(request.deadline_ns))
+    return service.run(request);
+  return Fail(Reason::kDeadlineExceeded,
+              "The deadline passed before the call began. Nothing changed.");
+}
+
+}  // namespace
+
+Result<> Serve(wire::Socket socket, Service service) {
+  service.hello.protocol_version = wire::kProtocolVersion;
+  GK_ASSIGN(bool open, wire::Send(socket, wire::Encode(service.hello)));
   while (open) {
     GK_ASSIGN(const std::optional<wire::BodyUnion> body, wire::Receive(socket));
     if (!body) break;
     // Any other message is from a newer daemon, and needs no answer.
+    if (body->AsWelcome()) service.on_welcome();
     if (const wire::RequestT* request = body->AsRequest()) {
-      GK_ASSIGN(open, wire::Send(socket, wire::Encode(Dispatch(executor, *request))));
+      const wire::Frame reply =
+          wire::Encode(wire::ToReply(request->id, RunInTime(service, *request)));
+      GK_ASSIGN(open, wire::Send(socket, reply));
     }
   }
   return {};

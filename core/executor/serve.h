@@ -1,12 +1,22 @@
 #ifndef GPUKEEPER_CORE_EXECUTOR_SERVE_H_
 #define GPUKEEPER_CORE_EXECUTOR_SERVE_H_
 
-#include "core/executor/executor.h"
+#include <functional>
+
+#include "core/executor/dispatch.h"
+#include "core/wire/frame.h"
 
 namespace gpukeeper {
 
-// Says hello on a blocking stream socket, then answers requests until the peer closes it.
-Result<> Serve(Executor& executor, int socket);
+struct Service {
+  wire::HelloT hello;
+  // Not called for a request whose deadline has passed.
+  std::function<Answer(const wire::RequestT&)> run;
+  std::function<void()> on_welcome = [] {};
+};
+
+// Says hello, then answers requests until the socket is closed.
+Result<> Serve(wire::Socket socket, Service service);
 
 }  // namespace gpukeeper
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <charconv>
+#include <vector>
 
 namespace gpukeeper::nvml {
 namespace {
@@ -71,6 +72,33 @@ Result<std::string> ReadText(std::string_view attempt, const EntryPoint<Function
   return text.data();
 }
 
+using ProcessList = EntryPoint<nvmlReturn_t (*)(nvmlDevice_t, unsigned*, nvmlProcessInfo_t*)>;
+
+// Bytes by pid. A process has an entry for each MIG instance that it uses.
+Result<std::map<int, std::optional<uint64_t>>> ReadProcessList(const ProcessList& list,
+                                                               nvmlDevice_t device) {
+  constexpr std::string_view kAttempt = "list the GPU's processes";
+  constexpr unsigned kSpare = 32;
+  if (list.function == nullptr) return FailWithMissingSymbol(kAttempt, list.name);
+  std::vector<nvmlProcessInfo_t> entries;
+  unsigned count = 0;
+  nvmlReturn_t code = NVML_ERROR_INSUFFICIENT_SIZE;
+  // The list can grow between two calls.
+  for (int round = 0; round < 8 && code == NVML_ERROR_INSUFFICIENT_SIZE; ++round) {
+    count += kSpare;
+    entries.resize(count);
+    code = list.function(device, &count, entries.data());
+  }
+  GK_TRY(Check(code, kAttempt));
+  entries.resize(count);
+  std::map<int, std::optional<uint64_t>> bytes;
+  for (const nvmlProcessInfo_t& entry : entries) {
+    std::optional<uint64_t>& sum = bytes[static_cast<int>(entry.pid)];
+    if (entry.usedGpuMemory != UINT64_MAX) sum = sum.value_or(0) + entry.usedGpuMemory;
+  }
+  return bytes;
+}
+
 }  // namespace
 
 Nvml::Nvml(SharedLibrary library) : library_(std::move(library)) {
@@ -107,6 +135,9 @@ Result<DriverInfo> Nvml::ReadDriverInfo() const {
   DriverInfo info;
   GK_ASSIGN(info.version, ReadText("read the driver's version", api_.SystemGetDriverVersion));
   GK_ASSIGN(info.device_count, CountDevices());
+  // A simulated node may itself be inside a container.
+  if (const auto simulated = library_.Find<uint64_t (*)()>("gpukeeperSimulatedPidNamespace"))
+    info.pid_namespace = simulated();
   if (int cuda = 0; Call("read the CUDA version", api_.SystemGetCudaDriverVersion_v2, &cuda)) {
     info.cuda_version = cuda;
   }
@@ -145,6 +176,26 @@ Result<ComputeMode> Nvml::ReadComputeMode(unsigned index) const {
   if (mode == NVML_COMPUTEMODE_DEFAULT) return ComputeMode::kShared;
   return mode == NVML_COMPUTEMODE_PROHIBITED ? ComputeMode::kProhibited
                                              : ComputeMode::kExclusiveProcess;
+}
+
+Result<Processes> Nvml::ReadProcesses(unsigned index) const {
+  GK_ASSIGN(nvmlDevice_t device, Open(index));
+  Processes processes;
+  for (const auto& [kind, list] :
+       {std::pair(ProcessKind::kCompute, api_.DeviceGetComputeRunningProcesses_v3),
+        std::pair(ProcessKind::kGraphics, api_.DeviceGetGraphicsRunningProcesses_v3),
+        std::pair(ProcessKind::kMps, api_.DeviceGetMPSComputeRunningProcesses_v3)}) {
+    const auto listed = ReadProcessList(list, device);
+    if (!listed && listed.error().reason == Reason::kUnsupported && kind != ProcessKind::kCompute)
+      continue;
+    GK_TRY(listed);
+    for (const auto& [pid, bytes] : *listed) {
+      processes[pid].kinds.insert(kind);
+      // Each list has all of the process's memory, not just that of its kind.
+      processes[pid].bytes = std::max(processes[pid].bytes, bytes);
+    }
+  }
+  return processes;
 }
 
 Result<nvmlDevice_t> Nvml::Open(unsigned index) const {

@@ -13,17 +13,20 @@
 
 namespace gpukeeper::nvml {
 
-#define GPUKEEPER_NVML_FUNCTIONS(X) \
-  X(DeviceGetComputeMode)           \
-  X(DeviceGetCount_v2)              \
-  X(DeviceGetHandleByIndex_v2)      \
-  X(DeviceGetMemoryInfo_v2)         \
-  X(DeviceGetName)                  \
-  X(DeviceGetPciInfo_v3)            \
-  X(DeviceGetUUID)                  \
-  X(Init_v2)                        \
-  X(Shutdown)                       \
-  X(SystemGetCudaDriverVersion_v2)  \
+#define GPUKEEPER_NVML_FUNCTIONS(X)         \
+  X(DeviceGetComputeMode)                   \
+  X(DeviceGetComputeRunningProcesses_v3)    \
+  X(DeviceGetGraphicsRunningProcesses_v3)   \
+  X(DeviceGetMPSComputeRunningProcesses_v3) \
+  X(DeviceGetCount_v2)                      \
+  X(DeviceGetHandleByIndex_v2)              \
+  X(DeviceGetMemoryInfo_v2)                 \
+  X(DeviceGetName)                          \
+  X(DeviceGetPciInfo_v3)                    \
+  X(DeviceGetUUID)                          \
+  X(Init_v2)                                \
+  X(Shutdown)                               \
+  X(SystemGetCudaDriverVersion_v2)          \
   X(SystemGetDriverVersion)
 
 // NVML, loaded and initialized. It reads GPUs without a CUDA context and changes nothing.
@@ -46,6 +49,7 @@ class Nvml {
   Result<Identity> ReadIdentity(unsigned index) const;
   Result<Memory> ReadMemory(unsigned index) const;
   Result<ComputeMode> ReadComputeMode(unsigned index) const;
+  Result<Processes> ReadProcesses(unsigned index) const;
 
  private:
   struct Api {

@@ -1,5 +1,6 @@
 #include "core/wire/convert.h"
 
+#include <algorithm>
 #include <memory>
 
 namespace gpukeeper::wire {
@@ -25,14 +26,15 @@ To CopyProperties(const From& from) {
   };
 }
 
-template <typename To, typename From>
-To CopyAdvice(const From& from) {
-  return {
-      .read_mostly = from.read_mostly,
-      .preferred_location = from.preferred_location,
-      .accessed_by = from.accessed_by,
-      .last_prefetch_location = from.last_prefetch_location,
-  };
+// An agent may send any bytes, and its text goes on into logs and Protobuf strings.
+std::string Name(const std::string& text) {
+  std::string name = Printable(text, kMaxIdLength);
+  std::ranges::replace(name, '/', '?');
+  return name;
+}
+std::string Sentence(const std::string& text) {
+  constexpr size_t kLongest = 1000;
+  return Printable(text, kLongest);
 }
 
 // Leaves out the keys of later releases.
@@ -57,7 +59,10 @@ auto AllSettings(const std::vector<Setting>& settings, const Specs& specs)
 DeviceT Pack(const cuda::DeviceProperties& device) { return CopyProperties<DeviceT>(device); }
 
 cuda::DeviceProperties Unpack(const DeviceT& device) {
-  return CopyProperties<cuda::DeviceProperties>(device);
+  auto out = CopyProperties<cuda::DeviceProperties>(device);
+  out.name = Sentence(out.name);
+  out.uuid = Name(out.uuid);
+  return out;
 }
 
 PoolT Pack(const PoolInfo& pool) {
@@ -74,7 +79,7 @@ PoolT Pack(const PoolInfo& pool) {
 }
 
 PoolInfo Unpack(const PoolT& pool) {
-  return {pool.id,
+  return {Name(pool.id),
           pool.current,
           pool.max_size_bytes,
           KnownSettings(pool.settings, cuda::kPoolSettingSpecs),
@@ -87,14 +92,50 @@ BufferT Pack(const BufferInfo& buffer) {
   out.kind = std::to_underlying(buffer.spec.kind);
   out.size_bytes = buffer.spec.size_bytes;
   out.pool = buffer.spec.pool;
-  if (buffer.advice)
-    out.advice = std::make_unique<RangeAdviceT>(CopyAdvice<RangeAdviceT>(*buffer.advice));
+  if (const std::optional<AdviceInfo>& advice = buffer.advice) {
+    out.advice = std::make_unique<RangeAdviceT>();
+    out.advice->read_mostly = advice->read_mostly;
+    out.advice->preferred_location = advice->preferred_location;
+    out.advice->last_prefetch_location = advice->last_prefetch_location;
+    for (const std::string& location : advice->accessed_by)
+      out.advice->accessed_by.push_back(std::make_unique<PlaceT>(PlaceT{.location = location}));
+  }
   return out;
 }
 
 BufferInfo Unpack(const BufferT& buffer) {
-  BufferInfo out{buffer.id, {static_cast<BufferKind>(buffer.kind), buffer.size_bytes, buffer.pool}};
-  if (buffer.advice) out.advice = CopyAdvice<AdviceInfo>(*buffer.advice);
+  BufferInfo out{Name(buffer.id),
+                 {static_cast<BufferKind>(buffer.kind), buffer.size_bytes, Name(buffer.pool)}};
+  if (const auto& advice = buffer.advice) {
+    out.advice = {advice->read_mostly,
+                  Name(advice->preferred_location),
+                  {},
+                  Name(advice->last_prefetch_location)};
+    for (const auto& place : advice->accessed_by)
+      out.advice->accessed_by.push_back(Name(place->location));
+  }
+  return out;
+}
+
+ReleasedT Pack(const Release& release) {
+  return {.gpu = release.gpu,
+          .source = std::to_underlying(release.source),
+          .id = release.id,
+          .cached_bytes = release.cached_bytes,
+          .released_bytes = release.released_bytes,
+          .note = release.note};
+}
+
+Release Unpack(const ReleasedT& release) {
+  return {Name(release.gpu),      static_cast<Release::Source>(release.source),
+          Name(release.id),       release.cached_bytes,
+          release.released_bytes, Sentence(release.note)};
+}
+
+WorkloadInfo Unpack(const WorkloadT& workload) {
+  WorkloadInfo out{.has_unseen_caches = workload.has_unseen_caches};
+  for (const auto& item : workload.items)
+    out.contexts.push_back({Unpack(*item->device), item->cached_bytes});
   return out;
 }
 
@@ -195,6 +236,21 @@ AnswerUnion ToAnswer(const std::vector<BufferInfo>& buffers) {
 
 AnswerUnion ToAnswer(const std::vector<uint8_t>& bytes) { return Holding(BytesT{.data = bytes}); }
 
+AnswerUnion ToAnswer(const WorkloadInfo& workload) {
+  WorkloadT out;
+  out.has_unseen_caches = workload.has_unseen_caches;
+  for (const WorkloadContext& context : workload.contexts) {
+    WorkloadDeviceT& item = *out.items.emplace_back(std::make_unique<WorkloadDeviceT>());
+    item.device = std::make_unique<DeviceT>(Pack(context.device));
+    item.cached_bytes = context.cached_bytes;
+  }
+  return Holding(std::move(out));
+}
+
+AnswerUnion ToAnswer(const std::vector<Release>& releases) {
+  return HoldingList<ReleasedListT>(releases);
+}
+
 ReplyT ToReply(uint64_t id, Result<AnswerUnion> answer) {
   if (answer) return {.id = id, .answer = *std::move(answer)};
   const auto& [reason, message, driver_error] = answer.error();
@@ -209,7 +265,7 @@ Result<> CheckAnswer(const AnswerUnion& answer) {
   if (failure == nullptr) return {};
   const bool known = failure->reason <= std::to_underlying(Reason::kLast);
   return std::unexpected(Error{known ? static_cast<Reason>(failure->reason) : Reason::kInternal,
-                               failure->message, failure->driver_error});
+                               Sentence(failure->message), Name(failure->driver_error)});
 }
 
 #define GPUKEEPER_ANSWER(Type, Table)                                           \
@@ -229,6 +285,8 @@ GPUKEEPER_ANSWER(TrimResult, Trimmed)
 GPUKEEPER_ANSWER(BufferInfo, Buffer)
 GPUKEEPER_ANSWER(std::vector<BufferInfo>, BufferList)
 GPUKEEPER_ANSWER(std::vector<uint8_t>, Bytes)
+GPUKEEPER_ANSWER(WorkloadInfo, Workload)
+GPUKEEPER_ANSWER(std::vector<Release>, ReleasedList)
 #undef GPUKEEPER_ANSWER
 
 }  // namespace gpukeeper::wire

@@ -39,6 +39,8 @@ AnswerUnion ToAnswer(const TrimResult& trimmed);
 AnswerUnion ToAnswer(const BufferInfo& buffer);
 AnswerUnion ToAnswer(const std::vector<BufferInfo>& buffers);
 AnswerUnion ToAnswer(const std::vector<uint8_t>& bytes);
+AnswerUnion ToAnswer(const WorkloadInfo& workload);
+AnswerUnion ToAnswer(const std::vector<Release>& releases);
 
 ReplyT ToReply(uint64_t id, Result<AnswerUnion> answer);
 

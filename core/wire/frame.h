@@ -23,7 +23,7 @@ inline constexpr size_t kMaxMessageBytes = 2 * kMiB;
 
 Frame EncodeBody(BodyUnion body);
 
-// Takes a HelloT, a RequestT or a ReplyT.
+// Takes any member of the union Body.
 template <typename Body>
 Frame Encode(Body body) {
   BodyUnion any;
@@ -32,12 +32,19 @@ Frame Encode(Body body) {
 }
 
 // These trust nothing in their input.
-Result<size_t> MessageSize(const FrameHeader& header);
+Result<size_t> MessageSize(const FrameHeader& header, size_t most = kMaxMessageBytes);
 Result<BodyUnion> Decode(std::span<const uint8_t> message);
 
-// Blocking I/O that raises no SIGPIPE. False or empty if the peer has closed the socket.
-Result<bool> Send(int socket, std::span<const uint8_t> frame);
-Result<std::optional<BodyUnion>> Receive(int socket);
+// A blocking stream socket. A workload may close any descriptor and reuse its number, so `is_ours`
+// is asked before each use.
+struct Socket {
+  int file;
+  bool (*is_ours)() = [] { return true; };
+};
+
+// These raise no SIGPIPE. False or empty if the socket has been closed, at either end.
+Result<bool> Send(Socket socket, std::span<const uint8_t> frame);
+Result<std::optional<BodyUnion>> Receive(Socket socket);
 
 }  // namespace gpukeeper::wire
 

@@ -21,6 +21,20 @@ bool IsLoopback(std::string_view host) {
   return asio::ip::make_address_v4(host, invalid).is_loopback();
 }
 
+Result<> MakeAgentFolder(const std::filesystem::path& folder) {
+  constexpr mode_t kOnlyOwnerWrites = 0755;
+  if (mkdir(folder.c_str(), kOnlyOwnerWrites) != 0 && errno != EEXIST)
+    return FailWithErrno("create " + folder.native());
+  struct stat status{};
+  if (lstat(folder.c_str(), &status) != 0 || !S_ISDIR(status.st_mode) ||
+      status.st_uid != geteuid() || chmod(folder.c_str(), kOnlyOwnerWrites) != 0) {
+    return Fail(Reason::kInvalidArgument,
+                "{} must be a folder of this user's. Remove it, or pick another --runtime_dir.",
+                folder.native());
+  }
+  return {};
+}
+
 }  // namespace
 
 Result<> CheckListenAddress(std::string_view address) {
@@ -42,8 +56,8 @@ Result<> CheckListenAddress(std::string_view address) {
 
 Result<RuntimeDir> RuntimeDir::Claim(const std::filesystem::path& folder) {
   std::error_code error;
-  const std::filesystem::path socket =
-      std::filesystem::absolute(folder, error).lexically_normal() / "api.sock";
+  const std::filesystem::path root = std::filesystem::absolute(folder, error).lexically_normal();
+  const std::filesystem::path socket = root / "agent/agent.sock";
   if (error) return Fail(Reason::kInvalidArgument, "--runtime_dir must name a folder.");
   if (socket.native().size() >= sizeof(sockaddr_un::sun_path) ||
       socket.native().find_first_of("?#%") != std::string::npos) {
@@ -81,7 +95,8 @@ Result<RuntimeDir> RuntimeDir::Claim(const std::filesystem::path& folder) {
                 "and --listen.",
                 folder.native());
   }
-  return RuntimeDir{socket, std::move(unlock)};
+  GK_TRY(MakeAgentFolder(socket.parent_path()));
+  return RuntimeDir{root / "api.sock", socket, std::move(unlock)};
 }
 
 }  // namespace gpukeeper

@@ -12,12 +12,14 @@ namespace gpukeeper {
 // Accepts HOST:PORT only for a loopback host, since it is served in plaintext. Empty is no TCP.
 Result<> CheckListenAddress(std::string_view address);
 
-// The folder of the daemon's socket, which no other daemon can use while this object lives.
+// The folder of the daemon's sockets, which no other daemon can use while this object lives.
 struct RuntimeDir {
   // Creates the folder if need be. Refuses one in which another user could swap the socket.
   static Result<RuntimeDir> Claim(const std::filesystem::path& folder);
 
   std::filesystem::path api_socket;
+  // In a folder of its own, which workloads can mount and which outlasts the daemon.
+  std::filesystem::path agent_socket;
   Cleanup release;
 };
 

@@ -1,3 +1,6 @@
+#include <sys/resource.h>
+#include <unistd.h>
+
 #include <asio/signal_set.hpp>
 #include <csignal>
 #include <cstdlib>
@@ -23,7 +26,12 @@
 ABSL_FLAG(std::string, listen, "127.0.0.1:9470",
           "Loopback address on which viewers are served in plaintext. Empty for none.");
 ABSL_FLAG(std::string, runtime_dir, "/run/gpukeeper",
-          "Folder for api.sock, on which admins are served.");
+          "Folder for api.sock, on which admins are served, and agent/agent.sock.");
+ABSL_FLAG(std::string, pod_logs_dir, "/var/log/pods",
+          "The kubelet's log folder, whose entries give each pod's namespace and name.");
+ABSL_FLAG(bool, trust_pids, false,
+          "Act on pids outside the host's pid namespace. Only where nvidia-smi shows those that ps "
+          "does.");
 ABSL_FLAG(
     absl::Duration, context_idle_timeout, absl::Minutes(15),
     "How long a hosted context may go unused, unless its creator says otherwise: 90s, 15m, 2h.");
@@ -61,6 +69,15 @@ Result<std::filesystem::path> FindWorker() {
               worker.native());
 }
 
+// Agents alone may take as many descriptors as the usual soft limit.
+void RaiseFileLimit() {
+  rlimit limit{};
+  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  limit.rlim_cur =
+      std::max(limit.rlim_cur, std::min<rlim_t>(limit.rlim_max, 16 * Agents::kMaxConnections));
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
+
 // Returns only if the daemon cannot start.
 Result<> Serve() {
   const std::string listen = absl::GetFlag(FLAGS_listen);
@@ -69,6 +86,7 @@ Result<> Serve() {
   GK_ASSIGN(const std::filesystem::path worker, FindWorker());
   GK_ASSIGN(const RuntimeDir runtime_dir, RuntimeDir::Claim(absl::GetFlag(FLAGS_runtime_dir)));
 
+  RaiseFileLimit();
   Loop loop(1);
   asio::signal_set stop_signals(loop, SIGTERM, SIGINT);
   Inventory inventory(loop);
@@ -76,14 +94,25 @@ Result<> Serve() {
   PropertyCache properties(loop, launcher);
   Admission admission(inventory);
   ContextRegistry contexts(loop, launcher, admission, context_options);
-  GK_ASSIGN(const auto server, RpcServer::Start({loop, inventory, properties, admission, contexts},
-                                                runtime_dir.api_socket, listen));
+  Host host(loop, inventory, {absl::GetFlag(FLAGS_pod_logs_dir), absl::GetFlag(FLAGS_trust_pids)});
+  Agents agents(loop, host);
+  ProcessTable processes(loop, inventory, host, agents);
+  GK_TRY(agents.Listen(runtime_dir.agent_socket));
+  Cleanup remove_socket([&] { unlink(runtime_dir.agent_socket.c_str()); });
+  GK_ASSIGN(const auto server,
+            RpcServer::Start({loop, inventory, properties, admission, contexts, agents, processes},
+                             runtime_dir.api_socket, listen));
 
   bool stopping = false;
   Spawn(loop, [&] {
     return inventory.Follow([&](bool usable) { server->SetServing(usable && !stopping); });
   });
   Spawn(loop, [&] { return contexts.Patrol(); });
+  Spawn(loop, [&]() -> Async<> {
+    const Result<> trusted = co_await host.CheckPids();
+    LOG_IF(WARNING, !trusted) << "Not acting on workloads. " << trusted.error().message;
+    co_return trusted;
+  });
   stop_signals.async_wait([&](std::error_code /*cancelled*/, int signal) {
     LOG(INFO) << "Stopping on signal " << signal << ".";
     stopping = true;
@@ -98,6 +127,7 @@ Result<> Serve() {
   loop.run();
 
   server->Shutdown();
+  remove_socket = {};
   LOG(INFO) << "Stopped.";
   Exit(EXIT_SUCCESS);
 }

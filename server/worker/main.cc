@@ -12,6 +12,7 @@
 #include <string>
 #include <vector>
 
+#include "core/executor/hosting_executor.h"
 #include "core/executor/serve.h"
 
 namespace gpukeeper {
@@ -49,8 +50,9 @@ Result<> RunWorker() {
   CloseInheritedFiles();
   VolunteerForOomKiller();
   // Never destroyed: exiting frees everything at once, even in a context that has failed.
-  static Executor& executor = *new Executor;
-  return Serve(executor, STDIN_FILENO);
+  static HostingExecutor& executor = *new HostingExecutor;
+  return Serve({STDIN_FILENO},
+               {.run = [](const wire::RequestT& request) { return executor.Run(request); }});
 }
 
 }  // namespace

@@ -186,7 +186,7 @@ def test_it_finds_the_daemon_that_run_started(package, daemon, tmp_path, monkeyp
     assert "other/api.sock. There is no" in Cli(package, "", tmp_path).fails("node", 3)
 
 
-def test_every_command_has_examples_that_work(cli, package, daemon, api, tmp_path):
+def test_every_command_has_examples_that_work(cli, package, daemon, api, tmp_path, job):
     def commands_under(line):
         found = cli.run("__complete " + line, "").stdout.decode().split()
         return [command for word in found for command in commands_under(f"{line} {word}")] or [line]
@@ -195,7 +195,7 @@ def test_every_command_has_examples_that_work(cli, package, daemon, api, tmp_pat
     variables = {
         **os.environ,
         "GPUKEEPER_SERVER": str(daemon.socket),
-        "PATH": f"{package.cli.parent}:{os.environ['PATH']}",
+        "PATH": f"{package.cli.parent}:{Path(sys.executable).parent}:{os.environ['PATH']}",
     }
     lines = {" ".join(line.split()[:2]) for line in commands_under("") if "completion" not in line}
     assert len(lines) > 20
@@ -206,11 +206,16 @@ def test_every_command_has_examples_that_work(cli, package, daemon, api, tmp_pat
         assert examples, line
         for example in examples:
             for context in api.ListContexts(parent="devices/-").contexts:
-                api.DeleteContext(name=context.name)
+                if not context.process:
+                    api.DeleteContext(name=context.name)
             scratch = api.CreateContext(parent="devices/0", context_id="scratch").name
             api.CreatePool(parent=scratch, pool_id="small", pool={"max_size_bytes": 256 * MIB})
             api.buffer(scratch, "weights", 8 * MIB, "MANAGED")
-            output_of(["bash", "-eo", "pipefail", "-c", example], cwd=tmp_path, env=variables)
+            output_of(
+                ["bash", "-eo", "pipefail", "-c", example.replace("4242", str(job.pid))],
+                cwd=tmp_path,
+                env=variables,
+            )
 
 
 # Each prints what its shell would offer for a line. zsh's own functions are stood in for.

@@ -125,7 +125,7 @@ def test_the_calls_that_run_prints_work(shell):
     calls = [line for line in shell.log.splitlines() if line.startswith(("tools/", "dist/"))]
     results = [shell.paste(call) for call in calls]
     assert "9.514 GiB" in results[0]
-    assert int(json.loads(results[2])["used_bytes"]) > 9 * 2**30
+    assert int(json.loads(results[3])["used_bytes"]) > 9 * 2**30
     assert "gpukeeper.v1.BufferService" in results[-1]
 
 

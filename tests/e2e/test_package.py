@@ -46,8 +46,24 @@ def without_toolchain():
 
 
 def test_the_executor_and_the_simulator_need_only_glibc(unpacked):
-    for path in (unpacked.worker, unpacked.simulator, *unpacked.root.glob("lib/gpukeeper/sim/*.1")):
+    for path in (
+        unpacked.worker,
+        unpacked.agent,
+        unpacked.simulator,
+        *unpacked.root.glob("lib/gpukeeper/sim/*.1"),
+    ):
         assert libraries_of(path) == []
+
+
+def test_the_agent_exports_only_its_entry_points_and_needs_glibc_2_28(unpacked):
+    toolchain = output_of([ROOT / "tools/prefix", "build"]).strip()
+    symbols = output_of([f"{toolchain}/bin/x86_64-conda-linux-gnu-nm", "-D", unpacked.agent])
+    ours = ["name_buffer", "register_pool", "register_release", "unregister"]
+    assert re.findall(r"^\w+ \w (.*)", symbols, re.M) == [
+        "InitializeInjection",
+        *(f"gpukeeper_agent_{name}" for name in ours),
+    ]
+    assert max(map(int, re.findall(r"@GLIBC_2\.(\d+)", symbols))) <= 28
 
 
 def test_it_brings_its_own_libraries(unpacked):

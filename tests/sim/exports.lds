@@ -1,4 +1,4 @@
 {
-  global: cu*; nvml*; gpukeeperIsSimulator;
+  global: cu*; nvml*; gpukeeperIsSimulator; gpukeeperSimulatedPidNamespace;
   local: *;
 };

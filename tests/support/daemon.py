@@ -28,6 +28,7 @@ class Daemon:
     def __init__(self, machine, folder, flags):
         self.folder = folder
         self.socket = folder / "api.sock"
+        self.agent_socket = folder / "agent/agent.sock"
         self._log = folder / "log"
         self._killed = False
         command = machine.command(

@@ -27,6 +27,9 @@ class Machine:
     def used_bytes(self, index=0):
         return self.gpus()[index].used_bytes
 
+    def context_pids(self):
+        return set(self.process_bytes())
+
     @contextlib.contextmanager
     def workload(self, *flags):
         """Runs a neighbour's job, which must end unharmed."""
@@ -59,8 +62,9 @@ class RealMachine(Machine):
         rows = self.query("uuid,memory.free,memory.used")
         return [Gpu(uuid, int(free) * MIB, int(used) * MIB) for uuid, free, used in rows]
 
-    def context_pids(self):
-        return {int(pid) for (pid,) in self.query("pid", kind="compute-apps")}
+    def process_bytes(self):
+        rows = self.query("pid,used_memory", kind="compute-apps")
+        return {int(pid): int(used) * MIB for pid, used in rows}
 
 
 class SimulatedMachine(Machine):
@@ -84,8 +88,9 @@ class SimulatedMachine(Machine):
     def gpus(self):
         return [Gpu(*(gpu[field] for field in Gpu._fields)) for gpu in self.status()]
 
-    def context_pids(self):
-        return {p["pid"] for gpu in self.status() for p in gpu["processes"] if p["has_context"]}
+    def process_bytes(self):
+        processes = [process for gpu in self.status() for process in gpu["processes"]]
+        return {p["pid"]: p["bytes"] for p in processes if p["has_context"]}
 
     def fault(self, gpu, kind):
         self._control("fault", str(gpu), kind)

@@ -12,6 +12,8 @@ class Package:
         self.worker = root / "lib/gpukeeper/gpukeeper-worker"
         self.core_contract = root / "lib/gpukeeper/tests/core-contract"
         self.driver_probe = root / "lib/gpukeeper/tests/driver-probe"
+        self.registering_job = root / "lib/gpukeeper/tests/registering-job"
+        self.agent = root / "lib/libgpukeeper_agent.so"
         self.sanitized = any((root / "lib").glob("libasan*"))
 
         files = {

@@ -36,14 +36,17 @@ Async<Booking> Admission::BookManagedBuffer(std::string gpu, uint64_t bytes) {
 }
 
 Async<Booking> Admission::BookPrefetch(std::string home, std::string destination, uint64_t bytes) {
-  if (destination == kHostLocation) {
-    GK_CO_TRY(CheckHostHasRoom(moving_to_host_bytes_ + bytes));
-    moving_to_host_bytes_ += bytes;
-    co_return Booking([this, bytes] { moving_to_host_bytes_ -= bytes; });
-  }
   if (destination == home) co_return co_await Book(home, Ledger::Use::kOwnRange, bytes);
-  GK_CO_TRY(co_await CheckShared(destination));
-  co_return co_await Book(destination, Ledger::Use::kForeignRange, bytes);
+  if (destination != kHostLocation) GK_CO_TRY(co_await CheckShared(destination));
+  co_return co_await BookMove(std::move(destination), bytes);
+}
+
+Async<Booking> Admission::BookMove(std::string destination, uint64_t bytes) {
+  if (destination != kHostLocation)
+    co_return co_await Book(destination, Ledger::Use::kForeignRange, bytes);
+  GK_CO_TRY(CheckHostHasRoom(SaturatingAdd(moving_to_host_bytes_, bytes)));
+  moving_to_host_bytes_ += bytes;
+  co_return Booking([this, bytes] { moving_to_host_bytes_ -= bytes; });
 }
 
 uint64_t Admission::AvailableBytes(const std::string& gpu, uint64_t free_bytes) const {

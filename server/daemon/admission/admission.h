@@ -23,6 +23,9 @@ class Admission {
   // For a range of a buffer on `home`. The destination is a GPU or kHostLocation.
   Async<Booking> BookPrefetch(std::string home, std::string destination, uint64_t bytes);
 
+  // The same for a workload's range, which has no booking of its own.
+  Async<Booking> BookMove(std::string destination, uint64_t bytes);
+
   // Keeps memory that the daemon frees and takes again from going to another call meanwhile.
   Booking BookSwap(const std::string& gpu, uint64_t bytes) {
     return ledgers_[gpu].BookUnchecked(bytes);

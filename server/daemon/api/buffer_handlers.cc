@@ -16,7 +16,7 @@ Async<std::string> ResolveLocation(const Call& call, std::string_view text) {
     co_return Fail(Reason::kInvalidArgument, "location must be 'host' or {}, but is {}.",
                    kDeviceForm, text.empty() ? "missing" : Quoted(text));
   }
-  co_return co_await call.inventory.FindUuid(name->device);
+  co_return co_await call.inventory.FindUuid(name->root);
 }
 
 // Returns the id of the pool that `text` names, by id or in full.
@@ -38,7 +38,7 @@ Async<v1::Buffer> CreateBuffer(const Call& call, const v1::CreateBufferRequest& 
   GK_CO_ASSIGN(const std::string id, NewId("buffer", request.buffer_id()));
   GK_CO_ASSIGN(BufferSpec spec, FromProto(request.buffer()));
   GK_CO_ASSIGN(const Target target,
-               co_await OpenTarget(call, "parent", request.parent(), kContextForm));
+               co_await OpenHostedTarget(call, "parent", request.parent(), kContextForm));
   if (spec.kind == BufferKind::kPool) {
     GK_CO_ASSIGN(spec.pool, co_await ResolvePool(call, target.key, request.buffer().pool()));
   }
@@ -67,7 +67,8 @@ Async<v1::ListBuffersResponse> ListBuffers(const Call& call,
 }
 
 Async<v1::ReadBufferResponse> ReadBuffer(const Call& call, const v1::ReadBufferRequest& request) {
-  GK_CO_ASSIGN(const Target target, co_await OpenBuffer(call, request.name()));
+  GK_CO_ASSIGN(const Target target,
+               co_await OpenHostedTarget(call, "name", request.name(), kBufferForm));
   const ByteRange range = RangeOf(request);
   const wire::ReadBufferT read{.buffer = target.id, .offset = range.offset, .length = range.length};
   GK_CO_ASSIGN(const auto data, co_await target.Ask<std::vector<uint8_t>>(read));
@@ -79,7 +80,8 @@ Async<v1::ReadBufferResponse> ReadBuffer(const Call& call, const v1::ReadBufferR
 Async<v1::WriteBufferResponse> WriteBuffer(const Call& call,
                                            const v1::WriteBufferRequest& request) {
   GK_CO_TRY(CheckTransferSize(request.data().size()));
-  GK_CO_ASSIGN(const Target target, co_await OpenBuffer(call, request.name()));
+  GK_CO_ASSIGN(const Target target,
+               co_await OpenHostedTarget(call, "name", request.name(), kBufferForm));
   wire::WriteBufferT write{.buffer = target.id,
                            .offset = request.offset_bytes(),
                            .data = {request.data().begin(), request.data().end()}};
@@ -118,7 +120,8 @@ Async<v1::PrefetchBufferResponse> PrefetchBuffer(const Call& call,
 
 Async<v1::DeleteBufferResponse> DeleteBuffer(const Call& call,
                                              const v1::DeleteBufferRequest& request) {
-  GK_CO_ASSIGN(const Target target, co_await OpenBuffer(call, request.name()));
+  GK_CO_ASSIGN(const Target target,
+               co_await OpenHostedTarget(call, "name", request.name(), kBufferForm));
   GK_CO_TRY(co_await target.session->DeleteBuffer(target.id, call.deadline));
   co_return v1::DeleteBufferResponse();
 }

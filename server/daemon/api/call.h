@@ -7,6 +7,7 @@
 
 #include "server/daemon/api/names.h"
 #include "server/daemon/contexts/registry.h"
+#include "server/daemon/processes/process_table.h"
 #include "server/daemon/workers/property_cache.h"
 
 namespace gpukeeper {
@@ -18,6 +19,8 @@ struct Backend {
   PropertyCache& properties;
   Admission& admission;
   ContextRegistry& contexts;
+  Agents& agents;
+  ProcessTable& processes;
 };
 
 // What a handler knows of its call, besides the request.
@@ -29,6 +32,12 @@ struct Call : Backend {
 
 // Resolves the GPU in a name. It does not look for the context.
 Async<ContextKey> ResolveKey(const Call& call, ResourceName name);
+
+// The UUID of the GPU in a list's parent, or nothing for "devices/-".
+Async<std::string> ResolveParent(const Call& call, std::string_view parent);
+
+// The process in a workload's context id, and nothing for a hosted context's.
+Result<std::optional<ProcessKey>> WorkloadIn(std::string_view context_id);
 
 // The running context that a request names.
 struct Target {
@@ -48,6 +57,9 @@ struct Target {
 // Takes the arguments of ParseName.
 Async<Target> OpenTarget(const Call& call, std::string_view field, std::string_view text,
                          std::string_view form);
+// The same, for a call that no workload can allow.
+Async<Target> OpenHostedTarget(const Call& call, std::string_view field, std::string_view text,
+                               std::string_view form);
 
 }  // namespace gpukeeper
 

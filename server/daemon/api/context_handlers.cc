@@ -1,11 +1,13 @@
 #include "server/daemon/api/convert.h"
+#include "server/daemon/api/convert_processes.h"
 #include "server/daemon/api/handlers.h"
 
 namespace gpukeeper::handlers {
 namespace {
 
-Async<ContextKey> KeyOf(const Call& call, std::string_view text) {
+Async<ContextKey> HostedKeyOf(const Call& call, std::string_view text) {
   GK_CO_ASSIGN(ResourceName name, ParseName("name", text, kContextForm));
+  if (name.context.starts_with(kWorkloadIdStart)) co_return FailWithWorkloadsOwn();
   co_return co_await ResolveKey(call, std::move(name));
 }
 
@@ -29,28 +31,36 @@ Async<v1::Context> CreateContext(const Call& call, const v1::CreateContextReques
 }
 
 Async<v1::Context> GetContext(const Call& call, const v1::GetContextRequest& request) {
-  GK_CO_ASSIGN(const ContextKey key, co_await KeyOf(call, request.name()));
+  GK_CO_ASSIGN(const ResourceName name, ParseName("name", request.name(), kContextForm));
+  GK_CO_ASSIGN(const ContextKey key, co_await ResolveKey(call, name));
+  GK_CO_ASSIGN(const std::optional<ProcessKey> process, WorkloadIn(key.id));
+  if (process) {
+    GK_CO_ASSIGN(const std::shared_ptr<Agent> agent, co_await call.agents.Reach(*process));
+    GK_CO_ASSIGN(const auto found, co_await call.processes.ListContexts(key.gpu, agent->key()));
+    if (found.empty()) co_return FailWithNoContext(process->pid);
+    co_return ToProto(found[0]);
+  }
   GK_CO_ASSIGN(const auto context, call.contexts.Find(key));
   co_return ToProto(context->status());
 }
 
 Async<v1::ListContextsResponse> ListContexts(const Call& call,
                                              const v1::ListContextsRequest& request) {
-  GK_CO_ASSIGN(const ResourceName name, ParseName("parent", request.parent(), kDeviceForm));
-  std::optional<std::string> gpu;
-  if (name.device != "-") {
-    GK_CO_ASSIGN(gpu, co_await call.inventory.FindUuid(name.device));
-  }
+  GK_CO_ASSIGN(const std::string gpu, co_await ResolveParent(call, request.parent()));
+  GK_CO_ASSIGN(const auto workloads, co_await call.processes.ListContexts(gpu));
   v1::ListContextsResponse response;
   for (const auto& context : call.contexts.List()) {
-    if (!gpu || context->key().gpu == gpu) *response.add_contexts() = ToProto(context->status());
+    if (gpu.empty() || context->key().gpu == gpu)
+      *response.add_contexts() = ToProto(context->status());
   }
+  for (const WorkloadContextStatus& context : workloads)
+    *response.add_contexts() = ToProto(context);
   co_return response;
 }
 
 Async<v1::DeleteContextResponse> DeleteContext(const Call& call,
                                                const v1::DeleteContextRequest& request) {
-  GK_CO_ASSIGN(const ContextKey key, co_await KeyOf(call, request.name()));
+  GK_CO_ASSIGN(const ContextKey key, co_await HostedKeyOf(call, request.name()));
   GK_CO_TRY(co_await call.contexts.Delete(key, call.deadline));
   co_return v1::DeleteContextResponse();
 }
@@ -65,7 +75,7 @@ Async<v1::SynchronizeContextResponse> SynchronizeContext(
 
 Async<v1::ResetContextResponse> ResetContext(const Call& call,
                                              const v1::ResetContextRequest& request) {
-  GK_CO_ASSIGN(const ContextKey key, co_await KeyOf(call, request.name()));
+  GK_CO_ASSIGN(const ContextKey key, co_await HostedKeyOf(call, request.name()));
   GK_CO_ASSIGN(const auto status, co_await call.contexts.Reset(key, call.deadline));
   v1::ResetContextResponse response;
   *response.mutable_context() = ToProto(status);

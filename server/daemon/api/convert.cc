@@ -38,11 +38,6 @@ auto ReadSettings(const Message& message, const Specs& specs) {
   return settings;
 }
 
-google::protobuf::Timestamp ToProto(std::chrono::system_clock::time_point time) {
-  return TimeUtil::MillisecondsToTimestamp(
-      std::chrono::floor<std::chrono::milliseconds>(time.time_since_epoch()).count());
-}
-
 v1::Context::State ToProto(HostedContext::State state) {
   switch (state) {
     case HostedContext::State::kStarting:
@@ -85,6 +80,11 @@ v1::RangeAdvice ToProto(const AdviceInfo& advice) {
 }
 
 }  // namespace
+
+google::protobuf::Timestamp ToProto(std::chrono::system_clock::time_point time) {
+  return TimeUtil::MillisecondsToTimestamp(
+      std::chrono::floor<std::chrono::milliseconds>(time.time_since_epoch()).count());
+}
 
 v1::Error ToProto(const Error& error) {
   v1::Error out;

@@ -15,8 +15,9 @@
 
 namespace gpukeeper {
 
-// The one home of conversions between core's structs and the API's messages.
+// The home of conversions between core's structs and the API's messages.
 
+google::protobuf::Timestamp ToProto(std::chrono::system_clock::time_point time);
 v1::Error ToProto(const Error& error);
 v1::Device::ComputeMode ToProto(nvml::ComputeMode mode);
 v1::DeviceProperties ToProto(const cuda::DeviceProperties& properties);

@@ -42,7 +42,7 @@ Async<v1::Device> Describe(Backend backend, std::shared_ptr<Gpu> gpu) {
 
 Async<std::shared_ptr<Gpu>> FindGpu(const Call& call, std::string_view text) {
   GK_CO_ASSIGN(const ResourceName name, ParseName("name", text, kDeviceForm));
-  co_return co_await call.inventory.Find(name.device);
+  co_return co_await call.inventory.Find(name.root);
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include "gpukeeper/v1/context_service.pb.h"
 #include "gpukeeper/v1/device_service.pb.h"
 #include "gpukeeper/v1/pool_service.pb.h"
+#include "gpukeeper/v1/process_service.pb.h"
 #include "server/daemon/api/call.h"
 
 namespace gpukeeper::handlers {
@@ -47,12 +48,18 @@ namespace gpukeeper::handlers {
   X(PrefetchBuffer, PrefetchBufferResponse) \
   X(DeleteBuffer, DeleteBufferResponse)
 
+#define GPUKEEPER_PROCESS_METHODS(X)      \
+  X(ListProcesses, ListProcessesResponse) \
+  X(GetProcess, Process)                  \
+  X(ReclaimMemory, ReclaimMemoryResponse)
+
 #define GPUKEEPER_DECLARE(Method, Response) \
   Async<v1::Response> Method(const Call& call, const v1::Method##Request& request);
 GPUKEEPER_DEVICE_METHODS(GPUKEEPER_DECLARE)
 GPUKEEPER_CONTEXT_METHODS(GPUKEEPER_DECLARE)
 GPUKEEPER_POOL_METHODS(GPUKEEPER_DECLARE)
 GPUKEEPER_BUFFER_METHODS(GPUKEEPER_DECLARE)
+GPUKEEPER_PROCESS_METHODS(GPUKEEPER_DECLARE)
 #undef GPUKEEPER_DECLARE
 
 }  // namespace gpukeeper::handlers

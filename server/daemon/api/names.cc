@@ -5,7 +5,6 @@
 #include <vector>
 
 #include "absl/random/random.h"
-#include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "core/executor/resources.h"
@@ -13,11 +12,10 @@
 namespace gpukeeper {
 namespace {
 
-constexpr size_t kMaxIdLength = 63;
 constexpr size_t kMaxSegments = 6;
 
 // Every other segment of a name is a part, in this order.
-constexpr std::array kParts = {&ResourceName::device, &ResourceName::context, &ResourceName::id};
+constexpr std::array kParts = {&ResourceName::root, &ResourceName::context, &ResourceName::id};
 
 std::vector<std::string_view> Segments(std::string_view name) {
   return absl::StrSplit(name, absl::MaxSplits('/', kMaxSegments));
@@ -53,17 +51,13 @@ std::string FormatName(std::string_view form, const ResourceName& name) {
 Result<std::string> NewId(std::string_view kind, std::string_view chosen) {
   if (chosen.empty())
     return std::format("{}-{:012x}", kind, absl::Uniform<uint64_t>(absl::BitGen()) >> 16);
-  const auto allowed = [](char c) {
-    return absl::ascii_isalnum(c) || c == '-' || c == '_' || c == '.';
-  };
-  if (chosen.size() > kMaxIdLength || !absl::ascii_isalnum(chosen[0]) ||
-      !std::ranges::all_of(chosen, allowed)) {
+  if (!IsWellFormedId(chosen)) {
     return Fail(Reason::kInvalidArgument,
                 "{}_id must be up to {} letters, digits, '-', '_' and '.', the first a letter or "
                 "digit, but is {}.",
                 kind, kMaxIdLength, Quoted(chosen));
   }
-  if (chosen == kDefaultPool || chosen == kCurrentPool || chosen.starts_with("pid-")) {
+  if (IsReservedId(chosen)) {
     return Fail(
         Reason::kInvalidArgument,
         "The id {} is reserved, like all of 'default', 'current' and 'pid-*'. Pick another.",

@@ -21,7 +21,7 @@ Async<v1::Pool> CreatePool(const Call& call, const v1::CreatePoolRequest& reques
                      .settings = wire::ToWire(FromProto(request.pool()))};
   GK_CO_ASSIGN(add.pool, NewId("pool", request.pool_id()));
   GK_CO_ASSIGN(const Target target,
-               co_await OpenTarget(call, "parent", request.parent(), kContextForm));
+               co_await OpenHostedTarget(call, "parent", request.parent(), kContextForm));
   GK_CO_ASSIGN(const PoolInfo pool, co_await target.Ask<PoolInfo>(std::move(add)));
   co_return ToProto(target.key, pool);
 }
@@ -55,7 +55,8 @@ Async<v1::TrimPoolResponse> TrimPool(const Call& call, const v1::TrimPoolRequest
 }
 
 Async<v1::DeletePoolResponse> DeletePool(const Call& call, const v1::DeletePoolRequest& request) {
-  GK_CO_ASSIGN(const Target target, co_await OpenTarget(call, "name", request.name(), kPoolForm));
+  GK_CO_ASSIGN(const Target target,
+               co_await OpenHostedTarget(call, "name", request.name(), kPoolForm));
   GK_CO_TRY(co_await target.Ask<void>(wire::DeletePoolT{.pool = target.id}));
   co_return v1::DeletePoolResponse();
 }

@@ -15,6 +15,10 @@ PublicReason Publicly(Reason reason) {
     case Reason::kUnsupported:         return {"UNSUPPORTED",           Code::kFailedPrecondition};
     case Reason::kContextFailed:       return {"CONTEXT_FAILED",        Code::kFailedPrecondition};
     case Reason::kExclusiveMode:       return {"EXCLUSIVE_MODE",        Code::kFailedPrecondition};
+    case Reason::kNoAgent:             return {"NO_AGENT",              Code::kFailedPrecondition};
+    case Reason::kUntrustedPid:        return {"UNTRUSTED_PID",         Code::kFailedPrecondition};
+    case Reason::kNotAllowed:          return {"NOT_ALLOWED",           Code::kPermissionDenied};
+    case Reason::kAgentUnresponsive:   return {"AGENT_UNRESPONSIVE",    Code::kUnavailable};
     case Reason::kOutOfMemory:         return {"OUT_OF_MEMORY",         Code::kResourceExhausted};
     case Reason::kQuotaExceeded:       return {"QUOTA_EXCEEDED",        Code::kResourceExhausted};
     case Reason::kRoleRequired:        return {"ROLE_REQUIRED",         Code::kPermissionDenied};

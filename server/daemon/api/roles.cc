@@ -44,6 +44,10 @@ constexpr auto kRules = std::to_array<Rule>({
     {"BufferService/AdviseBuffer", Role::kAdmin},
     {"BufferService/PrefetchBuffer", Role::kAdmin},
     {"BufferService/DeleteBuffer", Role::kAdmin},
+
+    {"ProcessService/ListProcesses", Role::kViewer},
+    {"ProcessService/GetProcess", Role::kViewer},
+    {"ProcessService/ReclaimMemory", Role::kScheduler},
 });
 
 std::string_view NameOf(Role role) {

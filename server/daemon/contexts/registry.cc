@@ -49,12 +49,6 @@ Async<HostedContext::Status> ContextRegistry::Create(
 Result<std::shared_ptr<HostedContext>> ContextRegistry::Find(const ContextKey& key) const {
   const auto found = entries_.find(key);
   if (found != entries_.end()) return found->second.context;
-  if (key.id.starts_with("pid-")) {
-    return Fail(Reason::kNotFound,
-                "The daemon cannot reach the contexts of other programs, such as {}. ListContexts "
-                "shows those that it hosts.",
-                Quoted(key.id));
-  }
   return Fail(Reason::kNotFound,
               "The GPU has no context {}. A hosted one ends when left idle, and "
               "with the daemon.",

@@ -24,21 +24,20 @@ Async<BufferInfo> Session::CreateBuffer(std::string id, BufferSpec spec, Deadlin
                               .size_bytes = spec.size_bytes,
                               .pool = spec.pool};
   GK_CO_ASSIGN(BufferInfo buffer, co_await Ask<BufferInfo>(call, deadline));
-  buffers_.try_emplace(id, spec,
-                       spec.kind == BufferKind::kManaged ? std::move(booking) : Booking());
+  buffers_.try_emplace(id, spec.kind == BufferKind::kManaged ? std::move(booking) : Booking());
   co_return buffer;
 }
 
 Async<BufferInfo> Session::PrefetchBuffer(std::string id, ByteRange range, std::string location,
                                           Deadline deadline) {
   GK_CO_ASSIGN(const Cleanup turn, co_await turns_.Take(deadline));
-  Booking booking;
-  // The executor refuses any other buffer.
-  if (const auto known = buffers_.find(id);
-      known != buffers_.end() && known->second.spec.kind == BufferKind::kManaged) {
-    GK_CO_ASSIGN(const uint64_t length, LengthWithin(range, known->second.spec.size_bytes));
-    GK_CO_ASSIGN(booking, co_await admission_->BookPrefetch(gpu(), location, length));
-  }
+  const wire::GetBufferT get{.buffer = id, .offset = range.offset, .length = range.length};
+  GK_CO_ASSIGN(const BufferInfo buffer, co_await Ask<BufferInfo>(get, deadline));
+  GK_CO_ASSIGN(const uint64_t length, LengthWithin(range, buffer.spec.size_bytes));
+  if (buffer.spec.kind != BufferKind::kManaged) co_return FailWithNotManaged(id);
+  Async<Booking> admit = buffers_.contains(id) ? admission_->BookPrefetch(gpu(), location, length)
+                                               : admission_->BookMove(location, length);
+  GK_CO_ASSIGN(const Booking booking, co_await std::move(admit));
   const wire::PrefetchBufferT call{
       .buffer = id, .offset = range.offset, .length = range.length, .location = location};
   co_return co_await Ask<BufferInfo>(call, deadline);

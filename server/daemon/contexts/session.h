@@ -6,23 +6,24 @@
 #include <string>
 
 #include "server/daemon/admission/admission.h"
-#include "server/daemon/workers/worker.h"
+#include "server/daemon/async/turns.h"
+#include "server/daemon/workers/peer.h"
 
 namespace gpukeeper {
 
-// A prepared context in one worker, from its start to that worker's end. Calls that take device
-// memory have methods here, which pass admission first.
+// A context in a worker, from its start to that worker's end, or one in a workload. Calls that take
+// device memory have methods here, which pass admission first.
 class Session {
  public:
-  Session(Admission& admission, std::shared_ptr<Worker> worker, ContextInfo info)
-      : admission_(&admission), worker_(std::move(worker)), info_(std::move(info)) {}
+  Session(Admission& admission, std::shared_ptr<Peer> peer, ContextInfo info)
+      : admission_(&admission), peer_(std::move(peer)), info_(std::move(info)) {}
 
   const ContextInfo& info() const { return info_; }
   const std::string& gpu() const { return info_.device.uuid; }
 
   template <typename Answer, typename Call>
   Async<Answer> Ask(Call call, Deadline deadline) {
-    return worker_->Ask<Answer>(gpu(), std::move(call), deadline);
+    return peer_->Ask<Answer>(gpu(), std::move(call), deadline);
   }
 
   Async<cuda::Limits> SetLimits(cuda::Limits changes, Deadline deadline);
@@ -32,20 +33,16 @@ class Session {
   Async<> DeleteBuffer(std::string id, Deadline deadline);
 
  private:
-  struct KnownBuffer {
-    BufferSpec spec;
-    Booking managed;
-  };
-
   Async<uint64_t> StackGrowth(uint64_t stack_size, Deadline deadline);
   Async<Booking> Admit(BufferSpec spec);
 
   Admission* admission_;
-  std::shared_ptr<Worker> worker_;
+  std::shared_ptr<Peer> peer_;
   ContextInfo info_;
-  // Held from admission until the worker's answer is recorded.
+  // Held from admission until the answer is recorded.
   Turns turns_;
-  std::map<std::string, KnownBuffer> buffers_;
+  // Those created here. A managed one has a booking.
+  std::map<std::string, Booking> buffers_;
 };
 
 }  // namespace gpukeeper

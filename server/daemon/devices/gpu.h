@@ -25,6 +25,7 @@ class Gpu {
   Async<nvml::Identity> Identify();
   Async<nvml::Memory> ReadMemory() { return Read(&nvml::Nvml::ReadMemory); }
   Async<nvml::ComputeMode> ReadComputeMode() { return Read(&nvml::Nvml::ReadComputeMode); }
+  Async<nvml::Processes> ReadProcesses() { return Read(&nvml::Nvml::ReadProcesses); }
 
  private:
   template <typename T>

@@ -111,6 +111,7 @@ Async<> Inventory::IdentifyAll(std::vector<std::shared_ptr<Gpu>> gpus) {
 
 void Inventory::Publish(Result<Attachment> attachment) {
   if (attachment) {
+    pid_namespace_ = attachment->driver.pid_namespace;
     LOG(INFO) << "Driver " << attachment->driver.version << " has " << attachment->gpus.size()
               << (simulated_ ? " simulated" : "") << " GPU(s).";
   } else if (attachment_ || attachment_.error().message != attachment.error().message) {

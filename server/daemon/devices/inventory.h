@@ -31,6 +31,8 @@ class Inventory {
   Async<Attachment> Attached() const;
 
   bool simulated() const { return simulated_; }
+  // As the last usable driver had it.
+  uint64_t pid_namespace() const { return pid_namespace_; }
 
   // By index, UUID or PCI address. The GPU may be one without an identity.
   Async<std::shared_ptr<Gpu>> Find(std::string selector) const;
@@ -48,6 +50,7 @@ class Inventory {
   Result<Attachment> attachment_;
   std::map<unsigned, nvml::Identity> last_known_;
   Promise<> first_attempt_;
+  uint64_t pid_namespace_ = nvml::kHostPidNamespace;
   // Set by the driver's thread.
   std::atomic<bool> simulated_ = false;
 };

@@ -7,6 +7,7 @@
 #include "gpukeeper/v1/context_service.grpc.pb.h"
 #include "gpukeeper/v1/device_service.grpc.pb.h"
 #include "gpukeeper/v1/pool_service.grpc.pb.h"
+#include "gpukeeper/v1/process_service.grpc.pb.h"
 #include "grpcpp/ext/proto_server_reflection_plugin.h"
 #include "grpcpp/health_check_service_interface.h"
 #include "grpcpp/security/server_credentials.h"
@@ -40,6 +41,7 @@ GPUKEEPER_SERVICE(DeviceService, GPUKEEPER_DEVICE_METHODS);
 GPUKEEPER_SERVICE(ContextService, GPUKEEPER_CONTEXT_METHODS);
 GPUKEEPER_SERVICE(PoolService, GPUKEEPER_POOL_METHODS);
 GPUKEEPER_SERVICE(BufferService, GPUKEEPER_BUFFER_METHODS);
+GPUKEEPER_SERVICE(ProcessService, GPUKEEPER_PROCESS_METHODS);
 
 constexpr std::chrono::seconds kShutdownGrace{1};
 
@@ -54,6 +56,7 @@ struct RpcServer::Parts {
     visit(contexts, v1::ContextService::service_full_name());
     visit(pools, v1::PoolService::service_full_name());
     visit(buffers, v1::BufferService::service_full_name());
+    visit(processes, v1::ProcessService::service_full_name());
   }
 
   Dispatcher dispatcher;
@@ -61,6 +64,7 @@ struct RpcServer::Parts {
   ContextService contexts{dispatcher};
   PoolService pools{dispatcher};
   BufferService buffers{dispatcher};
+  ProcessService processes{dispatcher};
   std::unique_ptr<grpc::Server> server;
 };
 

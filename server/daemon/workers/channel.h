@@ -2,36 +2,60 @@
 #define GPUKEEPER_SERVER_DAEMON_WORKERS_CHANNEL_H_
 
 #include <asio/local/stream_protocol.hpp>
+#include <memory>
+#include <optional>
 #include <string>
 
-#include "core/wire/protocol_generated.h"
+#include "core/wire/frame.h"
+#include "server/daemon/async/promise.h"
 #include "server/daemon/async/turns.h"
 
 namespace gpukeeper {
 
-// The daemon's end of a connection to an executor. It has one request out at a time.
-class Channel {
+// The daemon's end of a connection to an executor. It has one request out at a time, and reads
+// nothing that it has not asked for. A broken connection or a breach of the protocol closes it.
+class Channel : public std::enable_shared_from_this<Channel> {
  public:
   using Socket = asio::local::stream_protocol::socket;
 
-  explicit Channel(Socket socket) : socket_(std::move(socket)) {}
+  // It lives at least until it is closed.
+  static std::shared_ptr<Channel> Open(Loop& loop, Socket socket);
+
+  const Promise<wire::HelloT>& hello() const { return hello_; }
+  Async<> Welcome();
 
   // The deadline bounds the wait for a turn, and the executor checks it before it begins. Once
   // sent, a call is awaited until it is answered or the channel closes, so its outcome is known.
-  // A broken connection or a breach of the protocol closes the channel.
   Async<wire::AnswerUnion> Call(std::string device, wire::CallUnion call, Deadline deadline);
+  // How long the request that is out has gone unanswered.
+  Clock::duration delay() const {
+    return out_ ? Clock::now() - out_->sent : Clock::duration::zero();
+  }
 
-  bool is_open() const { return socket_.is_open(); }
+  bool is_open() const { return !closed_.done(); }
+  const Promise<>& closed() const { return closed_; }
   // Fails the calls that wait.
-  void Close();
+  void Close(const Error& why);
 
  private:
-  Async<wire::AnswerUnion> Exchange(wire::RequestT request);
-  Async<wire::BodyUnion> Receive();
+  struct Outstanding {
+    uint64_t id;
+    size_t most_bytes;
+    Clock::time_point sent = Clock::now();
+    // In a box, so that it is not copied.
+    Promise<std::shared_ptr<wire::AnswerUnion>> answer;
+  };
+
+  explicit Channel(Socket socket) : socket_(std::move(socket)) {}
+
+  Async<> Send(wire::Frame frame);
+  Async<> ReceiveOne();
 
   Socket socket_;
   Turns turns_;
-  bool greeted_ = false;
+  Promise<wire::HelloT> hello_;
+  Promise<> closed_;
+  std::optional<Outstanding> out_;
   uint64_t last_id_ = 0;
 };
 

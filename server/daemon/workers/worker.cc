@@ -21,7 +21,7 @@ Error WithCure(Error error) {
 void Worker::Stop(Error why) {
   if (end_) return;
   end_ = std::move(why);
-  channel_.Close();
+  channel_->Close(*end_);
   Spawn(*loop_, [self = shared_from_this()]() -> Async<> {
     // Until it is reaped, the pid cannot be another process's.
     if (!co_await self->exited_.Wait(Clock::now() + kExitGrace)) kill(self->pid_, SIGKILL);
@@ -52,20 +52,20 @@ void Worker::OnExit(int wait_status) {
              : std::format("Worker {} exited with status {}.", pid_, WEXITSTATUS(wait_status))});
     LOG(WARNING) << end_->message;
   }
-  channel_.Close();
+  channel_->Close(*end_);
   exited_.Resolve({});
 }
 
 Async<wire::AnswerUnion> Worker::Send(std::string device, wire::CallUnion call, Deadline deadline) {
   Result<wire::AnswerUnion> answer =
-      co_await channel_.Call(std::move(device), std::move(call), deadline);
+      co_await channel_->Call(std::move(device), std::move(call), deadline);
   if (answer) {
     const Result<> outcome = wire::CheckAnswer(*answer);
     if (outcome || outcome.error().reason != Reason::kContextFailed) co_return answer;
     Stop(WithCure(outcome.error()));
     co_return std::unexpected(*end_);
   }
-  if (channel_.is_open()) co_return answer;
+  if (channel_->is_open()) co_return answer;
 
   // Its exit status says more than the broken connection does.
   if (!end_) std::ignore = co_await exited_.Wait(Clock::now() + kExitGrace);

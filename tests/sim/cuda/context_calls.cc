@@ -142,7 +142,13 @@ CUresult cuCtxGetFlags(unsigned* flags) {
   });
 }
 
-CUresult cuCtxSynchronize() { return cuStreamSynchronize(nullptr); }
+CUresult cuCtxSynchronize() {
+  return WithContext([](Process& process, const Context& context) {
+    const CUresult status = BreakCaptures(process, context);
+    if (status == CUDA_SUCCESS) process.SynchronizePools();
+    return status;
+  });
+}
 
 CUresult cuCtxSynchronize_v2(CUcontext handle) {
   if (handle == nullptr) return cuCtxSynchronize();
@@ -160,6 +166,7 @@ CUresult cuCtxGetLimit(size_t* value, CUlimit limit) {
 }
 
 CUresult cuCtxSetLimit(CUlimit limit, size_t value) {
+  if (const CUresult status = CheckCaptures(); status != CUDA_SUCCESS) return status;
   return WithContext([&](Process&, Context& context) {
     const std::expected<uint64_t, CUresult> adjusted = AdjustLimit(limit, value);
     if (!adjusted) return adjusted.error();
@@ -184,6 +191,7 @@ CUresult cuStreamDestroy(CUstream stream) {
 }
 
 CUresult cuStreamSynchronize(CUstream stream) {
+  if (const CUresult status = CheckCaptures(); status != CUDA_SUCCESS) return status;
   return WithStream(stream, [](const Process& process, Context&) {
     process.SynchronizePools();
     return CUDA_SUCCESS;

@@ -1,3 +1,5 @@
+#include <dlfcn.h>
+
 #include <cstring>
 #include <format>
 #include <optional>
@@ -48,12 +50,23 @@ std::optional<int> Attribute(const Node& node, int gpu, CUdevice_attribute attri
   }
 }
 
+void Inject() {
+  const char* path = secure_getenv("CUDA_INJECTION64_PATH");
+  void* library = path != nullptr && *path != '\0' ? dlopen(path, RTLD_NOW) : nullptr;
+  if (void* start = library ? dlsym(library, "InitializeInjection") : nullptr)
+    reinterpret_cast<int (*)()>(start)();
+}
+
 }  // namespace
 
 extern "C" {
 
 CUresult cuInit(unsigned flags) {
-  return flags == 0 ? Process::Get().Init() : CUDA_ERROR_INVALID_VALUE;
+  if (flags != 0) return CUDA_ERROR_INVALID_VALUE;
+  const CUresult status = Process::Get().Init();
+  static std::atomic_flag injected;
+  if (status == CUDA_SUCCESS && !injected.test_and_set()) Inject();
+  return status;
 }
 
 CUresult cuDriverGetVersion(int* version) {

@@ -98,6 +98,10 @@ const std::vector<EntryPoint>& EntryPoints() {
       ENTRY(cuGetErrorString, 6000),
       ENTRY(cuGetProcAddress, 11030),
       ENTRY_AS(cuGetProcAddress, 12000, cuGetProcAddress_v2),
+      ENTRY(cuGraphDestroy, 10000),
+      ENTRY(cuGraphExecDestroy, 10000),
+      ENTRY(cuGraphInstantiateWithFlags, 11040),
+      ENTRY(cuGraphLaunch, 10000),
       ENTRY(cuInit, 2000),
       ENTRY(cuLaunchKernel, 4000),
       ENTRY(cuMemAdvise, 8000),
@@ -127,9 +131,13 @@ const std::vector<EntryPoint>& EntryPoints() {
       ENTRY(cuModuleGetFunction, 2000),
       ENTRY(cuModuleLoadData, 2000),
       ENTRY(cuModuleUnload, 2000),
+      ENTRY(cuPointerGetAttributes, 7000),
+      ENTRY(cuStreamBeginCapture, 10010),
       ENTRY(cuStreamCreate, 2000),
       ENTRY(cuStreamDestroy, 4000),
+      ENTRY(cuStreamEndCapture, 10000),
       ENTRY(cuStreamSynchronize, 2000),
+      ENTRY(cuThreadExchangeStreamCaptureMode, 10010),
   };
   return entries;
 }

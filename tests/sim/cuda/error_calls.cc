@@ -36,6 +36,9 @@ constexpr auto kErrors = std::to_array<ErrorText>({
     {NAMED(CUDA_ERROR_LAUNCH_FAILED), "unspecified launch failure"},
     {NAMED(CUDA_ERROR_NOT_SUPPORTED), "operation not supported"},
     {NAMED(CUDA_ERROR_SYSTEM_DRIVER_MISMATCH), "the library and kernel module differ in version"},
+    {NAMED(CUDA_ERROR_ILLEGAL_STATE), "the stream is in the wrong state"},
+    {NAMED(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED), "not permitted during a capture"},
+    {NAMED(CUDA_ERROR_STREAM_CAPTURE_INVALIDATED), "an earlier call broke the capture"},
     {NAMED(CUDA_ERROR_UNKNOWN), "unknown error"},
 });
 #undef NAMED

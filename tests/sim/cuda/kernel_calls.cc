@@ -64,7 +64,8 @@ CUresult cuLaunchKernel(CUfunction handle, unsigned grid_x, unsigned grid_y, uns
   return WithStream(stream, [&](Process& process, Context& context) {
     const Function* function = process.functions.Find(handle);
     if (function == nullptr) return CUDA_ERROR_INVALID_HANDLE;
-    if (extra != nullptr) return CUDA_ERROR_NOT_SUPPORTED;
+    const Stream* own = process.streams.Find(stream);
+    if (extra != nullptr || (own && own->capture)) return CUDA_ERROR_NOT_SUPPORTED;
     const LaunchSize size{{grid_x, grid_y, grid_z}, {block_x, block_y, block_z}};
     if (Volume(size.blocks) == 0 || Volume(size.threads) == 0 ||
         Volume(size.threads) > kMaxThreadsPerBlock ||

@@ -54,6 +54,7 @@ extern "C" {
 
 CUresult cuMemAdvise(CUdeviceptr address, size_t bytes, CUmem_advise advice,
                      CUmemLocation location) {
+  if (const CUresult status = CheckCaptures(); status != CUDA_SUCCESS) return status;
   return WithContext([&](Process& process, Context&) {
     Block* block = FindManaged(process, address, bytes);
     const std::optional<int> where = Resolve(process, location);

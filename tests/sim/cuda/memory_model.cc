@@ -1,6 +1,7 @@
 #include "tests/sim/cuda/memory_model.h"
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <utility>
 
@@ -13,10 +14,16 @@ bool Charge::Resize(uint64_t bytes) {
   return true;
 }
 
-std::shared_ptr<Block> Block::Map(uint64_t size) {
+std::shared_ptr<Block> Block::Map(uint64_t size, bool managed) {
   size = RoundUp(size, kPageBytes);
-  void* base = mmap(nullptr, size, PROT_READ | PROT_WRITE,
-                    MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  // Managed memory shows under this name in /proc/self/maps.
+  const int file = managed ? memfd_create("/dev/nvidia-uvm", MFD_CLOEXEC) : -1;
+  void* base = MAP_FAILED;
+  if (!managed || ftruncate(file, static_cast<off_t>(size)) == 0) {
+    base = mmap(nullptr, size, PROT_READ | PROT_WRITE,
+                MAP_NORESERVE | (managed ? MAP_SHARED : MAP_PRIVATE | MAP_ANONYMOUS), file, 0);
+  }
+  if (file >= 0) close(file);
   if (base == MAP_FAILED) return nullptr;
   return std::shared_ptr<Block>(new Block(reinterpret_cast<CUdeviceptr>(base), size));
 }

@@ -50,7 +50,7 @@ struct PageState {
 class Block {
  public:
   // Null if there is no address space for it.
-  static std::shared_ptr<Block> Map(uint64_t size);
+  static std::shared_ptr<Block> Map(uint64_t size, bool managed = false);
   Block(const Block&) = delete;
   Block& operator=(const Block&) = delete;
   ~Block();

@@ -11,6 +11,7 @@ namespace {
 constexpr uint64_t kAddressSpace = uint64_t{1} << 47;
 
 CUresult WithPool(CUmemoryPool handle, const std::function<CUresult(Pool&)>& body) {
+  if (const CUresult status = CheckCaptures(); status != CUDA_SUCCESS) return status;
   return WithProcess([&](const Process& process) {
     Pool* pool = process.pools.Find(handle);
     return pool ? body(*pool) : CUDA_ERROR_INVALID_VALUE;
@@ -23,7 +24,12 @@ CUresult AllocateFrom(Process& process, CUmemoryPool handle, CUdeviceptr* out, u
   const std::shared_ptr<Pool>& pool = process.pools.objects.at(handle);
   const std::shared_ptr<Block> block = Block::Map(bytes);
   if (!block || !pool->Allocate(bytes)) return CUDA_ERROR_OUT_OF_MEMORY;
-  process.allocations[block->base()] = {.size = bytes, .block = block, .pool = pool};
+  process.allocations[block->base()] = {
+      .size = bytes,
+      .block = block,
+      .pool = pool,
+      .ordinal = std::ranges::find(process.devices, pool->gpu(), &Device::gpu)->ordinal,
+      .id = ++process.allocation_count};
   return Answer(out, block->base());
 }
 
@@ -42,6 +48,7 @@ CUresult cuDeviceGetMemPool(CUmemoryPool* out, CUdevice ordinal) {
 }
 
 CUresult cuDeviceSetMemPool(CUdevice ordinal, CUmemoryPool handle) {
+  if (const CUresult status = CheckCaptures(); status != CUDA_SUCCESS) return status;
   return WithDevice(ordinal, [&](const Process& process, Device& device) {
     const Pool* pool = process.pools.Find(handle);
     return pool && pool->gpu() == device.gpu ? Answer(&device.current_pool, handle)

@@ -8,6 +8,8 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
+#include <thread>
 #include <vector>
 
 #include "tests/sim/cuda/limit_model.h"
@@ -15,6 +17,8 @@
 #include "tests/sim/cuda/ptx.h"
 
 namespace gpukeeper::sim {
+
+struct Process;
 
 struct Context {
   Context(Node& node, int ordinal, int gpu) : ordinal(ordinal), gpu(gpu), charge(node, gpu) {}
@@ -49,10 +53,25 @@ struct Allocation {
   // One or the other: a pool's allocations outlive contexts.
   const Context* context = nullptr;
   std::shared_ptr<Pool> pool;
+  int ordinal;
+  uint64_t id;
+};
+
+// Work that a capture has recorded.
+struct Graph {
+  std::vector<std::function<CUresult(Process&)>> steps;
+};
+
+struct Capture {
+  std::thread::id thread;
+  CUstreamCaptureMode mode;
+  bool broken = false;
+  Graph graph;
 };
 
 struct Stream {
   const Context* context;
+  std::optional<Capture> capture;
 };
 
 struct Module {
@@ -109,6 +128,8 @@ struct Process {
   HandleTable<CUmodule, Module> modules;
   HandleTable<CUfunction, Function> functions;
   std::map<CUdeviceptr, Allocation> allocations;
+  uint64_t allocation_count = 0;
+  HandleTable<CUgraph, Graph> graphs;
 };
 
 // Each runs the body of an entry point under the process's lock, if what it names is usable.
@@ -119,6 +140,14 @@ CUresult WithWorkingDevice(CUdevice ordinal,
                            const std::function<CUresult(Process&, Device&)>& body);
 CUresult WithContext(const std::function<CUresult(Process&, Context&)>& body);
 CUresult WithStream(CUstream stream, const std::function<CUresult(Process&, Context&)>& body);
+
+// For a call that is unsafe during a graph capture, unless the thread's capture mode is relaxed.
+// It breaks the captures that forbid it, and then fails.
+CUresult CheckCaptures();
+// For one that is unsafe in any mode.
+CUresult BreakCaptures(Process& process, const Context& context);
+// Records `step` if the stream is capturing, and otherwise runs it.
+CUresult RunOrRecord(Process& process, CUstream stream, std::function<CUresult(Process&)> step);
 
 // Stores an entry point's result.
 template <typename T>

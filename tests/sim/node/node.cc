@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -40,6 +41,18 @@ class Decision {
   int file_;
 };
 
+uint64_t OwnPidNamespace() {
+  struct stat status{};
+  return stat("/proc/self/ns/pid", &status) == 0 ? status.st_ino : 0;
+}
+
+ProcessKind OwnKind() {
+  const char* variable = secure_getenv("GPUKEEPER_SIM_KIND");
+  const std::string_view kind = variable != nullptr ? variable : "";
+  if (kind == "graphics") return ProcessKind::kGraphics;
+  return kind == "mps" ? ProcessKind::kMps : ProcessKind::kCompute;
+}
+
 std::unexpected<std::string> SystemError(std::string_view attempt,
                                          const std::filesystem::path& path) {
   return std::unexpected(std::format("could not {} {}: {}", attempt, path.native(),
@@ -64,6 +77,7 @@ std::expected<void, std::string> Node::Create(const std::filesystem::path& folde
   const auto state = std::make_unique<NodeState>();
   state->magic = NodeState::kMagic;
   state->config = config;
+  state->pid_namespace = OwnPidNamespace();
   std::random_device random;
   for (GpuState& gpu : state->gpus) std::ranges::generate(gpu.uuid, std::ref(random));
   std::ofstream file(path, std::ios::binary | std::ios::noreplace);
@@ -86,7 +100,7 @@ std::expected<std::unique_ptr<Node>, std::string> Node::Open(const std::filesyst
                      ? mmap(nullptr, sizeof(NodeState), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0)
                      : MAP_FAILED;
   std::unique_ptr<Node> node(
-      new Node(file, mapped == MAP_FAILED ? nullptr : static_cast<NodeState*>(mapped)));
+      new Node(folder, file, mapped == MAP_FAILED ? nullptr : static_cast<NodeState*>(mapped)));
   if (node->state_ == nullptr || node->state_->magic != NodeState::kMagic ||
       node->config().gpu_count < 1 || node->config().gpu_count > kMaxGpus) {
     return std::unexpected(std::format(
@@ -116,8 +130,10 @@ std::vector<ProcessUse> Node::Processes(int gpu) const {
   std::vector<ProcessUse> uses;
   for (int slot = 0; slot < kMaxProcesses && state_->processes[slot].pid != 0; ++slot) {
     const ProcessState& process = state_->processes[slot];
-    const ProcessUse use{process.pid, process.bytes.at(gpu), process.contexts.at(gpu) > 0};
-    if ((use.bytes > 0 || use.has_context) && IsLive(slot)) uses.push_back(use);
+    const uint64_t bytes = process.bytes.at(gpu);
+    const bool has_context = process.contexts.at(gpu) > 0;
+    if ((bytes > 0 || has_context) && IsLive(slot))
+      uses.push_back({PidOf(slot), bytes, has_context, process.kind});
   }
   return uses;
 }
@@ -147,6 +163,13 @@ bool Node::Join() {
     std::ranges::fill(self().bytes, 0);
     std::ranges::fill(self().contexts, 0);
     self().pid = getpid();
+    self().pid_namespace = OwnPidNamespace();
+    self().kind = OwnKind();
+    if (self().pid_namespace != pid_namespace()) {
+      // Never closed. The kernel tells others who holds this kind of lock, in their own pids.
+      flock lock = ByteLock(F_WRLCK, 0);
+      fcntl(open(PidFile(slot).c_str(), O_RDWR | O_CREAT | O_CLOEXEC, DEFFILEMODE), F_SETLK, &lock);
+    }
     SetLock(file_, F_WRLCK, slot);
     return true;
   }
@@ -173,6 +196,21 @@ bool Node::AddContext(int gpu) {
 }
 
 void Node::RemoveContext(int gpu) { --self().contexts.at(gpu); }
+
+std::filesystem::path Node::PidFile(int slot) const {
+  return folder_ / std::format("{}.pid", slot);
+}
+
+int Node::PidOf(int slot) const {
+  const ProcessState& process = state_->processes.at(slot);
+  if (process.pid_namespace == pid_namespace() || process.pid_namespace == OwnPidNamespace())
+    return process.pid;
+  const int file = open(PidFile(slot).c_str(), O_RDONLY | O_CLOEXEC);
+  flock lock = ByteLock(F_RDLCK, 0);
+  const bool seen = fcntl(file, F_GETLK, &lock) == 0 && lock.l_type != F_UNLCK && lock.l_pid > 0;
+  close(file);
+  return seen ? lock.l_pid : process.pid.load();
+}
 
 bool Node::IsLive(int slot) const {
   flock lock = ByteLock(F_WRLCK, slot);

@@ -20,6 +20,7 @@ struct ProcessUse {
   int pid;
   uint64_t bytes;
   bool has_context;
+  ProcessKind kind;
 };
 
 // A process's view of a simulated node. GPUs go by NVML's index.
@@ -41,6 +42,7 @@ class Node {
 
   // The const methods are thread-safe.
   const NodeConfig& config() const { return state_->config; }
+  uint64_t pid_namespace() const { return state_->pid_namespace; }
   std::atomic<DriverFault>& driver_fault() const { return state_->driver_fault; }
   std::atomic<GpuFault>& fault(int gpu) const { return state_->gpus.at(gpu).fault; }
   const std::array<uint8_t, 16>& uuid(int gpu) const { return state_->gpus.at(gpu).uuid; }
@@ -64,11 +66,15 @@ class Node {
   void RemoveContext(int gpu);
 
  private:
-  Node(int file, NodeState* state) : file_(file), state_(state) {}
+  Node(std::filesystem::path folder, int file, NodeState* state)
+      : folder_(std::move(folder)), file_(file), state_(state) {}
 
   bool IsLive(int slot) const;
+  std::filesystem::path PidFile(int slot) const;
+  int PidOf(int slot) const;
   ProcessState& self() { return state_->processes.at(*slot_); }
 
+  std::filesystem::path folder_;
   int file_;
   NodeState* state_;
   std::optional<int> slot_;

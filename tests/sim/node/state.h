@@ -18,13 +18,19 @@ inline constexpr uint64_t kDriverReservedBytes = 644939776;
 enum class GpuFault : uint32_t { kNone, kLost, kHang, kExclusive, kProhibited, kEcc };
 enum class DriverFault : uint32_t { kNone, kNotLoaded, kMismatch };
 
+// Which of NVML's lists has it. A graphics process is in the compute list too.
+enum class ProcessKind : uint32_t { kCompute, kGraphics, kMps };
+
 struct GpuState {
   std::array<uint8_t, 16> uuid;
   std::atomic<GpuFault> fault;
 };
 
 struct ProcessState {
+  // In its own pid namespace.
   std::atomic<int32_t> pid;
+  std::atomic<uint64_t> pid_namespace;
+  std::atomic<ProcessKind> kind;
   std::array<std::atomic<uint64_t>, kMaxGpus> bytes;
   std::array<std::atomic<uint32_t>, kMaxGpus> contexts;
 };
@@ -44,10 +50,12 @@ struct NodeConfig {
 // The file that every process on a node maps.
 struct NodeState {
   // Its last byte is the layout's version.
-  static constexpr std::array<char, 8> kMagic = {'G', 'K', 'N', 'O', 'D', 'E', 0, 1};
+  static constexpr std::array<char, 8> kMagic = {'G', 'K', 'N', 'O', 'D', 'E', 0, 2};
 
   std::array<char, 8> magic;
   NodeConfig config;
+  // That of its creator, which stands for the host's.
+  uint64_t pid_namespace;
   std::atomic<DriverFault> driver_fault;
   std::array<GpuState, kMaxGpus> gpus;
   std::array<ProcessState, kMaxProcesses> processes;

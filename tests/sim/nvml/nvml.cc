@@ -18,6 +18,7 @@ using gpukeeper::sim::DriverFault;
 using gpukeeper::sim::GpuFault;
 using gpukeeper::sim::kDriverReservedBytes;
 using gpukeeper::sim::Node;
+using gpukeeper::sim::ProcessKind;
 using gpukeeper::sim::ProcessUse;
 
 std::mutex mutex;
@@ -67,10 +68,33 @@ nvmlReturn_t Answer(T* out, const std::type_identity_t<T>& value) {
   return NVML_SUCCESS;
 }
 
+nvmlReturn_t ListProcesses(ProcessKind list, nvmlDevice_t device, unsigned* count,
+                           nvmlProcessInfo_t* infos) {
+  return WithGpu(device, count, [&](const Node& node, int gpu) {
+    std::vector<ProcessUse> uses = node.Processes(gpu);
+    std::erase_if(uses, [&](const ProcessUse& use) {
+      const bool also_compute = use.kind == ProcessKind::kGraphics && list == ProcessKind::kCompute;
+      return !use.has_context || (use.kind != list && !also_compute);
+    });
+    if (std::exchange(*count, uses.size()) < uses.size()) return NVML_ERROR_INSUFFICIENT_SIZE;
+    if (infos == nullptr && !uses.empty()) return NVML_ERROR_INVALID_ARGUMENT;
+    constexpr unsigned kNoInstance = 0xFFFFFFFF;
+    std::ranges::transform(uses, infos, [](const ProcessUse& use) {
+      return nvmlProcessInfo_t{static_cast<unsigned>(use.pid), use.bytes, kNoInstance, kNoInstance};
+    });
+    return NVML_SUCCESS;
+  });
+}
+
 }  // namespace
 
 // How gpukeeperd knows that a node is simulated.
 extern "C" void gpukeeperIsSimulator() {}
+
+extern "C" uint64_t gpukeeperSimulatedPidNamespace() {
+  const std::scoped_lock lock(mutex);
+  return open_node ? open_node->pid_namespace() : 0;
+}
 
 nvmlReturn_t nvmlInit_v2() {
   const std::scoped_lock lock(mutex);
@@ -197,15 +221,15 @@ nvmlReturn_t nvmlDeviceGetMemoryInfo_v2(nvmlDevice_t device, nvmlMemory_v2_t* me
 
 nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v3(nvmlDevice_t device, unsigned* count,
                                                      nvmlProcessInfo_t* infos) {
-  return WithGpu(device, count, [&](const Node& node, int gpu) {
-    std::vector<ProcessUse> uses = node.Processes(gpu);
-    std::erase_if(uses, [](const ProcessUse& use) { return !use.has_context; });
-    if (std::exchange(*count, uses.size()) < uses.size()) return NVML_ERROR_INSUFFICIENT_SIZE;
-    if (infos == nullptr && !uses.empty()) return NVML_ERROR_INVALID_ARGUMENT;
-    constexpr unsigned kNoInstance = 0xFFFFFFFF;
-    std::ranges::transform(uses, infos, [](const ProcessUse& use) {
-      return nvmlProcessInfo_t{static_cast<unsigned>(use.pid), use.bytes, kNoInstance, kNoInstance};
-    });
-    return NVML_SUCCESS;
-  });
+  return ListProcesses(ProcessKind::kCompute, device, count, infos);
+}
+
+nvmlReturn_t nvmlDeviceGetGraphicsRunningProcesses_v3(nvmlDevice_t device, unsigned* count,
+                                                      nvmlProcessInfo_t* infos) {
+  return ListProcesses(ProcessKind::kGraphics, device, count, infos);
+}
+
+nvmlReturn_t nvmlDeviceGetMPSComputeRunningProcesses_v3(nvmlDevice_t device, unsigned* count,
+                                                        nvmlProcessInfo_t* infos) {
+  return ListProcesses(ProcessKind::kMps, device, count, infos);
 }

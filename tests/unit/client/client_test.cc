@@ -82,7 +82,7 @@ TEST(Methods, AreNotRepeatedWhereThatWouldDoOrSaySomethingElse) {
 #undef CHECK_REPEAT
   for (const auto& [method, repeat] : repeats) {
     const bool once =
-        testing::Value(method, testing::MatchesRegex("(Delete|Reset|Trim|Prefetch).*"));
+        testing::Value(method, testing::MatchesRegex("(Delete|Reset|Trim|Prefetch|Reclaim).*"));
     const std::string other = method.starts_with("Create") ? "IfNamed" : "Safe";
     EXPECT_EQ(repeat, once ? "Unsafe" : other) << method;
   }

@@ -2,8 +2,8 @@
 #include <unistd.h>
 
 #include <random>
+#include <ranges>
 
-#include "core/executor/dispatch.h"
 #include "core/executor/serve.h"
 #include "core/wire/convert.h"
 #include "core/wire/frame.h"
@@ -73,30 +73,57 @@ TEST(Wire, DamagedMessagesAreRefusedOrReadSafely) {
   EXPECT_GT(refused, 1000);
 }
 
-TEST(Executor, SkipsARequestWhoseDeadlineHasPassed) {
-  Executor executor;
-  RequestT request{.id = 4, .deadline_ns = ToWire(std::chrono::steady_clock::now())};
-  request.call.Set(PrepareT{});
-  const ReplyT reply = Dispatch(executor, request);
-  EXPECT_EQ(reply.id, 4);
-  EXPECT_TRUE(FailsWith(CheckAnswer(reply.answer), Reason::kDeadlineExceeded));
+TEST(Wire, APeersTextIsMadeSafeToPassOn) {
+  const Result<> failed =
+      RoundTrip<void>(Fail(Reason::kInUse, "{}", "\xff\n" + std::string(9999, 'x')));
+  EXPECT_EQ(failed.error().message, "??" + std::string(998, 'x'));
+  EXPECT_EQ(Must(RoundTrip<PoolInfo>(ToAnswer(PoolInfo{"../a"}))).id, "..?a");
 }
 
-TEST(Executor, SaysHelloAnswersAndEndsWithItsSocket) {
+std::vector<uint8_t> Finished(flatbuffers::FlatBufferBuilder& builder, Answer kind,
+                              flatbuffers::Offset<void> answer) {
+  builder.Finish(
+      CreateMessage(builder, Body::Reply, CreateReply(builder, 1, kind, answer).Union()));
+  return builder.GetBufferSpan() | std::ranges::to<std::vector>();
+}
+
+TEST(Wire, AMessageThatWouldUnpackToMoreThanItsSizeIsRefused) {
+  for (const bool long_text : {true, false}) {
+    flatbuffers::FlatBufferBuilder builder;
+    const auto text = builder.CreateString(std::string(long_text ? 100'000 : 1, 'x'));
+    const auto settings =
+        builder.CreateVectorOfStructs(std::vector<Setting>(long_text ? 1 : 10'000));
+    const auto pool = CreatePool(builder, text, false, 0, settings);
+    const auto list = CreatePoolList(builder, builder.CreateVector(std::vector(1000, pool)));
+    EXPECT_TRUE(
+        FailsWith(Decode(Finished(builder, Answer::PoolList, list.Union())), Reason::kInternal));
+  }
+}
+
+TEST(Wire, AnAnswerWithoutItsValueCanBeCopied) {
+  flatbuffers::FlatBufferBuilder builder;
+  const BodyUnion body = Must(Decode(Finished(builder, Answer::Pool, {})));
+  EXPECT_EQ(AnswerUnion(body.AsReply()->answer).type, Answer::NONE);
+}
+
+TEST(Serve, SaysHelloSkipsWhatIsLateAndEndsWithItsSocket) {
   std::array<int, 2> ends{};
   ASSERT_EQ(socketpair(AF_UNIX, SOCK_STREAM, 0, ends.data()), 0);
-  RequestT request{.id = 9, .deadline_ns = INT64_MAX, .device = "GPU-0"};
-  request.call.Set(GetLimitsT{});
-  Must(Send(ends[0], Encode(std::move(request))));
+  Must(Send({ends[0]}, Encode(RequestT{.id = 8, .deadline_ns = 1})));
+  Must(Send({ends[0]}, Encode(RequestT{.id = 9, .deadline_ns = INT64_MAX})));
   shutdown(ends[0], SHUT_WR);
 
-  Executor executor;
-  Must(Serve(executor, ends[1]));
+  Must(Serve({ends[1]}, {.run = [](const RequestT& request) {
+               return Fail(Reason::kNotFound, "{}", request.id);
+             }}));
   close(ends[1]);
-  EXPECT_EQ(Must(Receive(ends[0]))->AsHello()->protocol_version, kProtocolVersion);
-  EXPECT_TRUE(FailsWith(CheckAnswer(Must(Receive(ends[0]))->AsReply()->answer), Reason::kNotFound));
-  EXPECT_FALSE(Must(Receive(ends[0])).has_value());
-  EXPECT_FALSE(Must(Send(ends[0], Encode(HelloT{}))));
+  EXPECT_EQ(Must(Receive({ends[0]}))->AsHello()->protocol_version, kProtocolVersion);
+  EXPECT_TRUE(FailsWith(CheckAnswer(Must(Receive({ends[0]}))->AsReply()->answer),
+                        Reason::kDeadlineExceeded));
+  EXPECT_TRUE(
+      FailsWith(CheckAnswer(Must(Receive({ends[0]}))->AsReply()->answer), Reason::kNotFound, "9"));
+  EXPECT_FALSE(Must(Receive({ends[0]})).has_value());
+  EXPECT_FALSE(Must(Send({ends[0]}, Encode(HelloT{}))));
   close(ends[0]);
 }
 

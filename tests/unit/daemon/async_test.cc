@@ -68,9 +68,9 @@ TEST_F(AsyncTest, AChannelClosesOnAPeerThatBreaksTheProtocol) {
     asio::local::connect_pair(ours, theirs);
     for (const wire::Frame& frame : script) Must(wire::Send(theirs.native_handle(), frame));
     theirs.shutdown(asio::socket_base::shutdown_send);
-    Channel channel(std::move(ours));
-    const bool answered = Finish([&] { return channel.Call("", {}, kNoDeadline); }).has_value();
-    EXPECT_EQ(answered, channel.is_open());
+    const auto channel = Channel::Open(loop, std::move(ours));
+    const bool answered = Finish([&] { return channel->Call("", {}, kNoDeadline); }).has_value();
+    EXPECT_EQ(answered, channel->is_open());
     return answered;
   };
   EXPECT_TRUE(stays_open({hello, reply}));

@@ -10,7 +10,7 @@ namespace {
 TEST(Names, ParseAndFormatAreInverses) {
   constexpr std::string_view kText = "devices/0000:3b:00.0/contexts/c/pools/p";
   const ResourceName name = Must(ParseName("name", kText, kPoolForm));
-  EXPECT_EQ(name.device, "0000:3b:00.0");
+  EXPECT_EQ(name.root, "0000:3b:00.0");
   EXPECT_EQ(name.context, "c");
   EXPECT_EQ(name.id, "p");
   EXPECT_EQ(FormatName(kPoolForm, name), kText);

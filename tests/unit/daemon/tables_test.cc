@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "gpukeeper/v1/process_service.pb.h"
 #include "server/daemon/api/convert.h"
 #include "server/daemon/api/reasons.h"
 #include "server/daemon/api/roles.h"
@@ -11,8 +12,9 @@ namespace gpukeeper {
 namespace {
 
 TEST(Roles, EveryMethodHasOne) {
-  for (const auto* message : {v1::Node::descriptor(), v1::Context::descriptor(),
-                              v1::Pool::descriptor(), v1::Buffer::descriptor()}) {
+  for (const auto* message :
+       {v1::Node::descriptor(), v1::Context::descriptor(), v1::Pool::descriptor(),
+        v1::Buffer::descriptor(), v1::Process::descriptor()}) {
     const auto* service = message->file()->service(0);
     for (int i = 0; i < service->method_count(); ++i) {
       const std::string method = std::format("{}/{}", service->name(), service->method(i)->name());

@@ -5,6 +5,7 @@
 #include "gpukeeper/v1/context_service.pb.h"
 #include "gpukeeper/v1/device_service.pb.h"
 #include "gpukeeper/v1/pool_service.pb.h"
+#include "gpukeeper/v1/process_service.pb.h"
 
 // Every RPC, as X(service, method, response, repeat). Its request is v1::<method>Request.
 //
@@ -39,7 +40,10 @@
   X(BufferService,  WriteBuffer,        WriteBufferResponse,        Safe)         \
   X(BufferService,  AdviseBuffer,       AdviseBufferResponse,       Safe)         \
   X(BufferService,  PrefetchBuffer,     PrefetchBufferResponse,     Unsafe)       \
-  X(BufferService,  DeleteBuffer,       DeleteBufferResponse,       Unsafe)
+  X(BufferService,  DeleteBuffer,       DeleteBufferResponse,       Unsafe)       \
+  X(ProcessService, ListProcesses,      ListProcessesResponse,      Safe)         \
+  X(ProcessService, GetProcess,         Process,                    Safe)         \
+  X(ProcessService, ReclaimMemory,      ReclaimMemoryResponse,      Unsafe)
 // clang-format on
 
 #endif  // GPUKEEPER_CLIENT_LIB_INCLUDE_GPUKEEPER_METHODS_H_

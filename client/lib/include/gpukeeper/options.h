@@ -52,6 +52,9 @@ struct CallOptions {
 // /run/gpukeeper/api.sock. Otherwise 127.0.0.1:9470.
 std::string DefaultAddress();
 
+// The path on which the daemon at `address` serves agents. Empty unless that is a socket's address.
+std::string AgentSocketBeside(const std::string& address);
+
 }  // namespace gpukeeper
 
 #endif  // GPUKEEPER_CLIENT_LIB_INCLUDE_GPUKEEPER_OPTIONS_H_

@@ -1,5 +1,5 @@
-#ifndef GPUKEEPER_CORE_EXECUTOR_EXECUTOR_H_
-#define GPUKEEPER_CORE_EXECUTOR_EXECUTOR_H_
+#ifndef GPUKEEPER_CORE_EXECUTOR_HOSTING_EXECUTOR_H_
+#define GPUKEEPER_CORE_EXECUTOR_HOSTING_EXECUTOR_H_
 
 #include <map>
 #include <memory>
@@ -10,6 +10,7 @@
 #include "core/cuda/device.h"
 #include "core/cuda/stream.h"
 #include "core/executor/buffer_table.h"
+#include "core/executor/dispatch.h"
 #include "core/executor/pool_table.h"
 #include "core/executor/resources.h"
 
@@ -20,32 +21,29 @@ struct OpenContext {
   OpenContext(const cuda::Devices& devices, const cuda::Device& device, cuda::Stream own_stream)
       : stream(std::move(own_stream)), pools(device), buffers(devices, pools, stream) {}
 
-  const cuda::ContextRef& context() const { return stream.context(); }
-
   cuda::Stream stream;
   PoolTable pools;
   BufferTable buffers;
 };
 
-// This process's CUDA state, by GPU UUID. It loads the driver on first use. For one thread.
-class Executor {
+// Runs the daemon's calls on contexts of its own. It loads the driver on first use. For one thread.
+class HostingExecutor {
  public:
-  // Leaves out a device that cannot be read, unless none can. Makes no context.
-  Result<std::vector<cuda::DeviceProperties>> ReadProperties();
-
-  // Prepares the device, as cuda::PrepareDevice does, and opens its context.
-  Result<ContextInfo> Prepare(const std::string& uuid);
-
-  Result<OpenContext*> Find(const std::string& uuid);
+  Answer Run(const wire::RequestT& request);
 
  private:
+  // Leaves out a device that cannot be read, unless none can. Makes no context.
+  Result<std::vector<cuda::DeviceProperties>> ReadProperties();
+  // Prepares the device, as cuda::PrepareDevice does, and opens its context.
+  Result<ContextInfo> Prepare(const std::string& uuid);
   Result<> LoadDriver();
 
   std::unique_ptr<cuda::Driver> driver_;
   std::optional<cuda::Devices> devices_;
+  // By GPU UUID.
   std::map<std::string, OpenContext> contexts_;
 };
 
 }  // namespace gpukeeper
 
-#endif  // GPUKEEPER_CORE_EXECUTOR_EXECUTOR_H_
+#endif  // GPUKEEPER_CORE_EXECUTOR_HOSTING_EXECUTOR_H_

@@ -1,0 +1,196 @@
+#include <format>
+#include <iostream>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_join.h"
+#include "client/cli/command.h"
+#include "common/units.h"
+#include "google/protobuf/util/time_util.h"
+
+namespace gpukeeper::cli {
+namespace {
+
+struct Arguments {
+  std::string process;
+  std::string gpu;
+  bool dry_run = false;
+};
+
+// From "4242", "pid-4242" or a full name, each with or without the start.
+std::string ProcessName(const std::string& text) {
+  const std::string id = text.starts_with("processes/") ? IdOf(text) : text;
+  return "processes/" + (id.starts_with("pid-") ? id.substr(4) : id);
+}
+
+std::string PidIn(const std::string& name) {
+  const std::string id = IdOf(name);
+  return id.substr(0, id.find('-'));
+}
+
+std::string UserOf(const v1::Process& process) {
+  return process.user().empty() && process.has_user_id() ? std::to_string(process.user_id())
+                                                         : OrDash(process.user());
+}
+
+std::string PodOf(const v1::Process& process) {
+  return process.pod_name().empty() ? process.pod_uid()
+                                    : process.pod_namespace() + "/" + process.pod_name();
+}
+
+Cell AgentOf(const v1::Process& process) {
+  if (!process.has_agent()) return "no";
+  return process.agent().has_error() ? Cell("silent", Color::kYellow) : Cell("yes", Color::kGreen);
+}
+
+std::string ReclaimableOf(const v1::Process& process, const v1::ProcessDevice& device) {
+  if (!device.has_reclaimable_bytes()) return process.may_have_more_reclaimable() ? "?" : "-";
+  return FormatBytes(device.reclaimable_bytes()) + (process.may_have_more_reclaimable() ? "+" : "");
+}
+
+void DescribeList(Invocation& cli, const v1::ListProcessesResponse& list) {
+  constexpr size_t kShortContainerId = 12;
+  std::vector<Row> rows;
+  bool has_unseen = false;
+  for (const v1::DeviceUsage& usage : list.devices()) {
+    const std::string gpu = cli.GpuLabel(usage.device());
+    for (const v1::Process& process : list.processes()) {
+      const auto device =
+          std::ranges::find(process.devices(), usage.device(), &v1::ProcessDevice::device);
+      if (device == process.devices().end()) continue;
+      has_unseen |= process.may_have_more_reclaimable();
+      const std::string pod = PodOf(process);
+      rows.push_back(
+          {gpu, std::to_string(process.pid()), UserOf(process), OrDash(process.command()),
+           BytesIf(device->has_used_bytes(), device->used_bytes()), ReclaimableOf(process, *device),
+           AgentOf(process),
+           OrDash(pod.empty() ? process.container_id().substr(0, kShortContainerId) : pod)});
+    }
+    if (usage.unattributed_bytes() > 0)
+      rows.push_back(
+          {gpu, "-", "-", "(no process)", FormatBytes(usage.unattributed_bytes()), "-", "-", "-"});
+  }
+  PrintTable({">GPU", ">PID", "USER", "COMMAND", ">USED", ">RECLAIMABLE", "AGENT", "POD"}, rows);
+  if (has_unseen)
+    std::cout
+        << "\n? or +: 'gpukeeper reclaim PID --dry-run' also asks PyTorch, CuPy and callbacks.\n";
+}
+
+void Describe(Invocation& cli, const v1::Process& process) {
+  const v1::Agent& agent = process.agent();
+  std::vector<Row> rows = {
+      {"Process", std::format("{} ({})", process.pid(), process.command())},
+      {"User", UserOf(process)},
+      {"Started", google::protobuf::util::TimeUtil::ToString(process.start_time())},
+      {"Container", OrDash(process.container_id())},
+      {"Pid inside", process.has_container_pid() ? std::to_string(process.container_pid()) : "-"},
+      {"Pod", OrDash(PodOf(process))},
+      {"Agent", agent.has_error() ? Cell(agent.error().message(), Color::kYellow)
+                                  : Cell(OrDash(agent.version()))},
+      {"Allows", OrDash(absl::StrJoin(agent.allowed(), ", "))},
+  };
+  if (!agent.unknown_permissions().empty())
+    rows.push_back(
+        {"Not understood", {absl::StrJoin(agent.unknown_permissions(), ", "), Color::kYellow}});
+  for (const v1::ProcessDevice& device : process.devices()) {
+    std::string kinds;
+    for (const int kind : device.kinds())
+      kinds += absl::AsciiStrToLower(v1::ProcessDevice::Kind_Name(kind)) + ", ";
+    rows.push_back({"GPU " + cli.GpuLabel(device.device()),
+                    std::format("{}used {}, reclaimable {}", kinds,
+                                BytesIf(device.has_used_bytes(), device.used_bytes()),
+                                ReclaimableOf(process, device))});
+  }
+  rows.push_back({"Full name", process.name()});
+  PrintFields(rows);
+}
+
+absl::Status Show(Invocation& cli, const Arguments& arguments) {
+  if (!arguments.process.empty()) {
+    v1::GetProcessRequest request;
+    request.set_name(ProcessName(arguments.process));
+    return cli.Print(cli.client().AsyncGetProcess(request),
+                     [&](const v1::Process& process) { Describe(cli, process); });
+  }
+  v1::ListProcessesRequest request;
+  if (!arguments.gpu.empty()) {
+    ABSL_ASSIGN_OR_RETURN(*request.mutable_parent(), cli.FindGpu(arguments.gpu));
+  }
+  ABSL_ASSIGN_OR_RETURN(const auto list,
+                        Invocation::Await(cli.client().AsyncListProcesses(request)));
+  cli.Print(list, [&] { DescribeList(cli, list); });
+  if (list.has_error())
+    return MakeError(absl::StatusCode::kFailedPrecondition, list.error().message(),
+                     list.error().reason());
+  absl::Status status;
+  for (const v1::DeviceUsage& usage : list.devices()) {
+    if (usage.has_error())
+      status.Update(Trouble(usage, "GPU " + cli.GpuLabel(usage.device()) + ": "));
+  }
+  return status;
+}
+
+void DescribeReclaim(Invocation& cli, const v1::ReclaimMemoryResponse& response, bool dry_run) {
+  std::vector<Row> rows;
+  std::vector<std::string> notes;
+  for (const v1::ProcessReclaim& process : response.processes()) {
+    const std::string pid = PidIn(process.name());
+    const std::string& why = process.has_error() ? process.error().message() : process.note();
+    if (!why.empty()) notes.push_back(std::format("{}: {}", pid, why));
+    for (const v1::ReclaimSource& source : process.sources()) {
+      if (why.empty() && !source.note().empty())
+        notes.push_back(std::format("{}: {}", pid, source.note()));
+      if (source.cached_bytes() == 0 && source.released_bytes() == 0) continue;
+      rows.push_back({cli.GpuLabel(source.device()), pid,
+                      absl::AsciiStrToLower(v1::ReclaimSource::Kind_Name(source.kind())) +
+                          (source.id().empty() ? "" : " " + source.id()),
+                      FormatBytes(source.cached_bytes()), FormatBytes(source.released_bytes())});
+    }
+  }
+  if (response.processes().empty()) notes.push_back(response.note());
+  if (!rows.empty())
+    PrintTable({">GPU", ">PID", "SOURCE", ">CACHED", dry_run ? ">AT MOST" : ">RELEASED"}, rows);
+  std::cout << (dry_run ? "Would release at most " : "Released ")
+            << FormatBytes(response.released_bytes()) << ".\n";
+  for (const std::string& note : notes) std::cout << Render(note, stdout) << '\n';
+}
+
+absl::Status Reclaim(Invocation& cli, const Arguments& arguments) {
+  if (arguments.process.empty() && arguments.gpu.empty())
+    return absl::InvalidArgumentError(
+        "Give a pid, or --gpu for all there that allow it. 'gpukeeper processes' lists them.");
+  v1::ReclaimMemoryRequest request;
+  ABSL_ASSIGN_OR_RETURN(*request.mutable_name(), arguments.gpu.empty()
+                                                     ? ProcessName(arguments.process)
+                                                     : cli.FindGpu(arguments.gpu));
+  request.set_validate_only(arguments.dry_run);
+  return cli.Print(cli.client().AsyncReclaimMemory(request), [&](const auto& response) {
+    DescribeReclaim(cli, response, arguments.dry_run);
+  });
+}
+
+}  // namespace
+
+void AddProcessCommands(const Command& program) {
+  const auto arguments = std::make_shared<Arguments>();
+  const auto add = [&](const char* name, const char* summary,
+                       const std::vector<std::string>& examples, auto* run) {
+    CLI::App& app = program
+                        .Add(name, summary, examples,
+                             [arguments, run](Invocation& cli) { return run(cli, *arguments); })
+                        .app();
+    CLI::Option* process =
+        app.add_option("PID", arguments->process, "On the host, or the process's full name")
+            ->type_name("");
+    app.add_option("-g,--gpu", arguments->gpu, kGpuHelp)->type_name("GPU")->excludes(process);
+    return &app;
+  };
+  add("processes", "List who uses the GPUs, or show one process in full",
+      {"processes", "processes --gpu 0", "processes 4242"}, Show)
+      ->alias("ps")
+      ->alias("process");
+  add("reclaim", "Take unused memory back from a process, or from all on a GPU that allow it",
+      {"reclaim 4242", "reclaim --gpu 0 --dry-run"}, Reclaim)
+      ->add_flag("-n,--dry-run", arguments->dry_run, "Only say how much there is");
+}
+
+}  // namespace gpukeeper::cli

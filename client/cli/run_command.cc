@@ -1,0 +1,90 @@
+#include "client/cli/run_command.h"
+
+#include <unistd.h>
+
+#include <filesystem>
+#include <format>
+#include <iostream>
+
+#include "absl/strings/str_join.h"
+#include "common/permissions.h"
+
+namespace gpukeeper::cli {
+namespace {
+
+constexpr const char* kAgentFile = "libgpukeeper_agent.so";
+constexpr const char* kInjection = "CUDA_INJECTION64_PATH";
+constexpr const char* kSocket = "GPUKEEPER_AGENT_SOCKET";
+constexpr const char* kAllow = "GPUKEEPER_ALLOW";
+
+std::string Get(const char* name) {
+  const char* value = secure_getenv(name);
+  return value != nullptr ? value : "";
+}
+
+void Set(const char* name, const std::string& value) {
+  // NOLINTNEXTLINE(concurrency-mt-unsafe): no other thread has been started.
+  if (!value.empty()) setenv(name, value.c_str(), 1);
+}
+
+std::string FindAgent() {
+  if (const std::string taken = Get(kInjection); !taken.empty() && !taken.ends_with(kAgentFile)) {
+    throw CLI::ValidationError(std::format(
+        "{} is already '{}', and CUDA loads only one library. Unset it, or do without the agent",
+        kInjection, taken));
+  }
+  const std::filesystem::path agent =
+      std::filesystem::read_symlink("/proc/self/exe").parent_path().parent_path() / "lib" /
+      kAgentFile;
+  if (std::filesystem::exists(agent)) return agent;
+  throw CLI::ValidationError(agent.string() +
+                             " is missing. Keep the package's bin and lib folders together");
+}
+
+}  // namespace
+
+RunCommand::RunCommand(const Command& program)
+    : app_(&program
+                .Add("run",
+                     "Run a program with the agent, through which its GPU memory can be managed",
+                     {"run -- python3 --version", "run --allow reclaim -- nice python3 --version"},
+                     nullptr)
+                .app()) {
+  app_->usage("gpukeeper run [OPTIONS] [--] COMMAND...");
+  app_->add_option("--allow", allow_,
+                   "What the daemon may do besides, in place of $GPUKEEPER_ALLOW: reclaim with all "
+                   "others on its GPU; synchronize, which breaks a CUDA graph capture; set limits")
+      ->type_name("reclaim|synchronize|limits")
+      ->allow_extra_args(false);
+}
+
+int RunCommand::Execute(std::vector<std::string> command, const std::string& address) const {
+  if (command.empty()) throw CLI::RequiredError("COMMAND");
+  const std::string allow = allow_.empty() ? Get(kAllow) : absl::StrJoin(allow_, ",");
+  if (const Permissions parsed = Permissions::Parse(allow); !parsed.unknown.empty()) {
+    throw CLI::ValidationError(std::format("'{}' cannot be allowed. Give any of {}",
+                                           parsed.unknown[0],
+                                           absl::StrJoin(kPermissionNames, ", ")));
+  }
+  Set(kInjection, FindAgent());
+  Set(kAllow, allow);
+  if (!address.empty() && AgentSocketBeside(address).empty())
+    throw CLI::ValidationError(
+        "--server", "an agent reaches only this node's daemon, so give the path of its api.sock");
+  if (!address.empty() || Get(kSocket).empty())
+    Set(kSocket, AgentSocketBeside(address.empty() ? DefaultAddress() : address));
+
+  std::vector<char*> arguments;
+  arguments.reserve(command.size() + 1);
+  for (std::string& word : command) arguments.push_back(word.data());
+  arguments.push_back(nullptr);
+  execvp(arguments[0], arguments.data());
+  const int error = errno;
+  std::cerr << std::format("gpukeeper: Could not run '{}': {}.\n", command[0],
+                           std::generic_category().message(error));
+  constexpr int kNotFound = 127;
+  constexpr int kNotExecutable = 126;
+  return error == ENOENT ? kNotFound : kNotExecutable;
+}
+
+}  // namespace gpukeeper::cli

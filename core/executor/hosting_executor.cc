@@ -1,0 +1,72 @@
+#include "core/executor/hosting_executor.h"
+
+#include "core/cuda/pool.h"
+
+namespace gpukeeper {
+namespace {
+
+Answer RunOn(OpenContext& open, const wire::CallUnion& any) {
+  if (const auto* call = any.AsAddPool()) {
+    GK_ASSIGN(const cuda::PoolSettings settings, wire::PoolSettingsFromWire(call->settings));
+    return Answered(open.pools.Create(call->pool, call->max_size_bytes, settings));
+  }
+  if (const auto* call = any.AsDeletePool()) return Answered(open.pools.Delete(call->pool));
+
+  BufferTable& buffers = open.buffers;
+  if (const auto* call = any.AsAddBuffer())
+    return Answered(buffers.Create(
+        call->buffer, {static_cast<BufferKind>(call->kind), call->size_bytes, call->pool}));
+  if (const auto* call = any.AsReadBuffer())
+    return Answered(buffers.Read(call->buffer, WireRange(*call)));
+  if (const auto* call = any.AsWriteBuffer())
+    return Answered(buffers.Write(call->buffer, call->offset, call->data));
+  if (const auto* call = any.AsDeleteBuffer()) return Answered(buffers.Delete(call->buffer));
+
+  return IsPoolCall(any) ? RunOnPools(open.pools, any) : RunInContext(buffers.view(), any);
+}
+
+}  // namespace
+
+Answer HostingExecutor::Run(const wire::RequestT& request) {
+  if (request.call.AsReadProperties()) return Answered(ReadProperties());
+  if (request.call.AsPrepare()) return Answered(Prepare(request.device));
+  const auto found = contexts_.find(request.device);
+  if (found != contexts_.end()) return RunOn(found->second, request.call);
+  return Fail(Reason::kNotFound, "The process has no context on the GPU {}.",
+              Quoted(request.device));
+}
+
+Result<std::vector<cuda::DeviceProperties>> HostingExecutor::ReadProperties() {
+  GK_TRY(LoadDriver());
+  std::vector<cuda::DeviceProperties> all;
+  for (int ordinal = 0; ordinal < devices_->count(); ++ordinal) {
+    auto properties = devices_->Get(ordinal).and_then(&cuda::Device::Properties);
+    if (properties) {
+      all.push_back(*std::move(properties));
+    } else if (all.empty() && ordinal + 1 == devices_->count()) {
+      return std::unexpected(properties.error());
+    }
+  }
+  return all;
+}
+
+Result<ContextInfo> HostingExecutor::Prepare(const std::string& uuid) {
+  GK_TRY(LoadDriver());
+  GK_ASSIGN(cuda::Device * device, devices_->FindByUuid(uuid));
+  GK_ASSIGN(const cuda::ContextRef context, cuda::PrepareDevice(*device));
+  ContextInfo info;
+  GK_ASSIGN(info.api_version, context.ApiVersion());
+  GK_ASSIGN(info.device, device->Properties());
+  GK_ASSIGN(cuda::Stream stream, cuda::CreateStream(context));
+  contexts_.try_emplace(uuid, *devices_, *device, std::move(stream));
+  return info;
+}
+
+Result<> HostingExecutor::LoadDriver() {
+  if (devices_) return {};
+  GK_ASSIGN(driver_, cuda::Driver::Load());
+  GK_ASSIGN(devices_, cuda::Devices::Open(*driver_));
+  return {};
+}
+
+}  // namespace gpukeeper

@@ -1,0 +1,90 @@
+#include <pthread.h>
+
+#include <atomic>
+#include <future>
+
+#include "core/cuda/exit_watch.h"
+#include "server/agent/link.h"
+#include "server/agent/options.h"
+#include "server/agent/quiet_thread.h"
+#include "server/agent/registry.h"
+
+namespace gpukeeper::agent {
+namespace {
+
+// Leaves room for the rest of the start within a second.
+constexpr std::chrono::milliseconds kStartPatience{900};
+
+// In the child of a workload, the agent's threads are gone and may have left locks taken.
+std::atomic<bool> forked = false;
+
+void Start() {
+  Options::Get();
+  // Both fail only without memory, and then no agent is better than a careless one.
+  if (!cuda::WatchForExit() || pthread_atfork(nullptr, nullptr, [] {
+                                 forked = true;
+                                 CloseLink();
+                               }) != 0) {
+    return;
+  }
+  std::promise<void> settled;
+  const std::future<void> first_try = settled.get_future();
+  StartQuietThread([settled = std::move(settled), done = false]() mutable {
+    KeepLink([&] {
+      if (!std::exchange(done, true)) settled.set_value();
+    });
+  });
+  first_try.wait_for(kStartPatience);
+}
+
+// No exception may reach the workload.
+int Shielded(const auto& body) noexcept {
+  try {
+    return forked ? -ENOSYS : body();
+  } catch (...) {
+    return -ENOSPC;
+  }
+}
+
+int Register(bool valid, const char* name, Registry::Thing thing) {
+  return Shielded([&] { return valid ? Registry::Get().Add(name, thing) : -EINVAL; });
+}
+
+}  // namespace
+
+extern "C" {
+
+// The driver calls this within cuInit, so it must make no CUDA call.
+int InitializeInjection() {
+  static std::atomic_flag started;
+  Shielded([] {
+    if (!started.test_and_set()) Start();
+    return 0;
+  });
+  return 1;
+}
+
+int gpukeeper_agent_register_pool(const char* name, void* pool, int device) {
+  return Register(pool != nullptr && device >= 0, name, RegisteredPool{pool, device});
+}
+
+int gpukeeper_agent_name_buffer(const char* name, const void* address, uint64_t bytes) {
+  return Register(address != nullptr && bytes > 0, name,
+                  NamedRange{reinterpret_cast<uintptr_t>(address), bytes});
+}
+
+int gpukeeper_agent_register_release(const char* name, gpukeeper_release_fn callback,
+                                     void* user_data) {
+  return Register(callback != nullptr, name, ReleaseCallback{callback, user_data});
+}
+
+void gpukeeper_agent_unregister(int handle) {
+  Shielded([&] {
+    Registry::Get().Remove(handle);
+    return 0;
+  });
+}
+
+}  // extern "C"
+
+}  // namespace gpukeeper::agent

@@ -1,0 +1,4 @@
+{
+  global: InitializeInjection; gpukeeper_agent_*;
+  local: *;
+};

@@ -1,0 +1,104 @@
+#include "server/agent/link.h"
+
+#include <fcntl.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <thread>
+
+#include "common/version.h"
+#include "core/executor/serve.h"
+#include "server/agent/options.h"
+#include "server/agent/quiet_thread.h"
+#include "server/agent/workload_executor.h"
+
+namespace gpukeeper::agent {
+namespace {
+
+constexpr std::chrono::milliseconds kFirstPause{50};
+constexpr std::chrono::milliseconds kLongestPause{1000};
+
+std::atomic<int> link_file = -1;
+std::atomic<ino_t> link_inode = 0;
+
+ino_t SocketInode(int file) {
+  struct stat status{};
+  return fstat(file, &status) == 0 && S_ISSOCK(status.st_mode) ? status.st_ino : 0;
+}
+
+// The workload may have closed the descriptor, and opened a file of its own under that number.
+bool HasLink() { return link_inode != 0 && SocketInode(link_file) == link_inode; }
+
+Result<> Connect(const std::string& path) {
+  sockaddr_un address{.sun_family = AF_UNIX};
+  if (path.size() >= sizeof address.sun_path)
+    return Fail(Reason::kInvalidArgument, "{} is too long for a socket's path.", path);
+  path.copy(address.sun_path, path.size());
+  CloseLink();
+  int file = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+  // A workload with a closed standard stream would print into the socket.
+  if (file >= 0 && file <= STDERR_FILENO)
+    close(std::exchange(file, fcntl(file, F_DUPFD_CLOEXEC, STDERR_FILENO + 1)));
+  if (file < 0) return FailWithErrno("make a socket");
+  link_inode = SocketInode(file);
+  link_file = file;
+  if (connect(file, reinterpret_cast<sockaddr*>(&address), sizeof address) != 0)
+    return FailWithErrno("connect to " + path);
+  return {};
+}
+
+Result<> FindDaemon() {
+  if (!Options::Get().socket.empty()) return Connect(Options::Get().socket);
+  // That of ./run. Anyone can make this folder, so its daemon must be the workload's own user.
+  ucred daemon{};
+  socklen_t size = sizeof daemon;
+  if (Connect(std::format("/tmp/gpukeeper-{}/agent/agent.sock", getuid())) &&
+      getsockopt(link_file, SOL_SOCKET, SO_PEERCRED, &daemon, &size) == 0 &&
+      daemon.uid == getuid()) {
+    return {};
+  }
+  return Connect("/run/gpukeeper/agent/agent.sock");
+}
+
+}  // namespace
+
+void KeepLink(const std::function<void()>& on_settled) {
+  // Errands that outlast their request use it, so it is never destroyed.
+  static WorkloadExecutor& executor =
+      *new WorkloadExecutor(Permissions::Parse(Options::Get().allow));
+  std::chrono::milliseconds pause = kFirstPause;
+  const Service service{.hello = {.release = std::string(kVersion), .allow = Options::Get().allow},
+                        .run = [](const wire::RequestT& request) -> Answer {
+                          try {
+                            return executor.Run(request);
+                          } catch (const std::exception& thrown) {
+                            return Fail(Reason::kInternal, "The agent failed: {}.", thrown.what());
+                          }
+                        },
+                        .on_welcome =
+                            [&] {
+                              Log("Connected to the daemon.");
+                              pause = kFirstPause;
+                              on_settled();
+                            }};
+  std::string last_told;
+  while (true) {
+    const Result<> served =
+        FindDaemon().and_then([&] { return Serve({link_file, HasLink}, service); });
+    CloseLink();
+    const std::string news = served ? "The daemon closed the connection." : served.error().message;
+    if (news != std::exchange(last_told, news)) Log(news);
+    on_settled();
+    std::this_thread::sleep_for(std::exchange(pause, std::min(2 * pause, kLongestPause)));
+  }
+}
+
+void CloseLink() {
+  if (HasLink()) close(link_file.exchange(-1));
+  link_inode = 0;
+}
+
+}  // namespace gpukeeper::agent

@@ -1,0 +1,21 @@
+#ifndef GPUKEEPER_SERVER_AGENT_OPTIONS_H_
+#define GPUKEEPER_SERVER_AGENT_OPTIONS_H_
+
+#include <string>
+
+namespace gpukeeper::agent {
+
+// The agent's environment variables.
+struct Options {
+  // Read at the first call, which must be on the workload's thread: it may change them later.
+  static const Options& Get();
+
+  // Empty for the default ones.
+  std::string socket;
+  std::string allow;
+  bool log = false;
+};
+
+}  // namespace gpukeeper::agent
+
+#endif  // GPUKEEPER_SERVER_AGENT_OPTIONS_H_

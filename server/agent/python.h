@@ -1,0 +1,22 @@
+#ifndef GPUKEEPER_SERVER_AGENT_PYTHON_H_
+#define GPUKEEPER_SERVER_AGENT_PYTHON_H_
+
+#include <optional>
+#include <string>
+
+#include "server/agent/errand.h"
+
+namespace gpukeeper::agent {
+
+// Whether CPython 3.8 or later is running in this process. It does not take the GIL.
+bool HasPython();
+
+// Waits for the GIL, calls `begin`, then evaluates `expression` among the names of
+// release_caches.py. Returns the resulting text, or nothing if that failed. It never returns if
+// the interpreter shuts down meanwhile.
+std::optional<std::string> EvaluatePython(const std::string& expression,
+                                          const Errand::Begin& begin);
+
+}  // namespace gpukeeper::agent
+
+#endif  // GPUKEEPER_SERVER_AGENT_PYTHON_H_

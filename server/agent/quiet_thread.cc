@@ -1,0 +1,42 @@
+#include "server/agent/quiet_thread.h"
+
+#include <pthread.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <format>
+#include <thread>
+
+#include "core/base/owned.h"
+#include "server/agent/options.h"
+
+namespace gpukeeper::agent {
+
+bool StartQuietThread(std::move_only_function<void()> body) {
+  sigset_t all;
+  sigset_t before;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &before);
+  const Cleanup restore([&] { pthread_sigmask(SIG_SETMASK, &before, nullptr); });
+  try {
+    std::thread([body = std::move(body)]() mutable {
+      pthread_setname_np(pthread_self(), "gpukeeper");
+      try {
+        body();
+      } catch (...) {
+        Log("A thread ended on an exception.");
+      }
+    }).detach();
+    return true;
+  } catch (const std::exception&) {
+    return false;
+  }
+}
+
+void Log(std::string_view message) {
+  if (!Options::Get().log) return;
+  const std::string line = std::format("gpukeeper agent {}: {}\n", getpid(), message);
+  std::ignore = write(STDERR_FILENO, line.data(), line.size());
+}
+
+}  // namespace gpukeeper::agent

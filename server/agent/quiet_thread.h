@@ -1,0 +1,18 @@
+#ifndef GPUKEEPER_SERVER_AGENT_QUIET_THREAD_H_
+#define GPUKEEPER_SERVER_AGENT_QUIET_THREAD_H_
+
+#include <functional>
+#include <string_view>
+
+namespace gpukeeper::agent {
+
+// Starts a detached thread that takes no signal, and whose exceptions end nothing but itself.
+// False if the process can have no more threads.
+bool StartQuietThread(std::move_only_function<void()> body);
+
+// Prints only if $GPUKEEPER_AGENT_LOG is set. For the agent's own threads.
+void Log(std::string_view message);
+
+}  // namespace gpukeeper::agent
+
+#endif  // GPUKEEPER_SERVER_AGENT_QUIET_THREAD_H_

@@ -1,0 +1,165 @@
+#include "server/agent/reclaimer.h"
+
+#include <ranges>
+
+#include "core/base/text_file.h"
+#include "core/cuda/stream.h"
+#include "server/agent/python.h"
+#include "server/agent/registry.h"
+#include "server/agent/unwind_guard.h"
+#include "server/agent/workload_pools.h"
+
+namespace gpukeeper::agent {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+using Devices = std::vector<ActiveDevice>;
+using Releases = std::vector<Release>;
+
+constexpr std::chrono::seconds kLongestStart{1};
+constexpr std::chrono::seconds kLongestErrand{5};
+
+std::string Explain(Errand::Stall stall, Release::Source source) {
+  if (stall == Errand::Stall::kUnfinished)
+    return "A release has begun and not ended, as when it waits for the GPU. What it frees is not "
+           "counted.";
+  if (stall == Errand::Stall::kNotBegun && source == Release::Source::kPython)
+    return "Python's GIL stayed taken, so PyTorch and CuPy were not asked. Try again later.";
+  return "The release threw an exception, or the process could not start a thread for it.";
+}
+
+// Keeps a context alive and current on an errand's thread. Without one, the CUDA runtime would
+// make a context on its first device.
+struct Visit {
+  static Result<Visit> To(const cuda::Device& device) {
+    GK_TRY(cuda::RelaxCaptureMode(device.driver()));
+    GK_ASSIGN(cuda::PrimaryContext context, cuda::ShareActivePrimaryContext(device));
+    GK_ASSIGN(cuda::ContextScope scope, context.Enter());
+    return Visit{std::move(context), std::move(scope)};
+  }
+
+  cuda::PrimaryContext context;
+  cuda::ContextScope scope;
+};
+
+Result<> CallBack(const cuda::Device& device, bool dry_run, Release& release) {
+  GK_ASSIGN(const Visit visit, Visit::To(device));
+  auto loan = Registry::Get().Borrow<ReleaseCallback>(release.id);
+  if (!loan) return {};
+  const auto [function, user_data] = loan->thing;
+  RunWithoutUnwinding(
+      [&] {
+        release.cached_bytes = function(user_data, device.ordinal(), 0);
+        // The callback may have unregistered itself.
+        const bool wanted =
+            !dry_run && Registry::Get().List<ReleaseCallback>().contains(release.id);
+        const uint64_t left = wanted ? function(user_data, device.ordinal(), 1) : 0;
+        release.released_bytes =
+            wanted || dry_run ? SaturatingSubtract(release.cached_bytes, left) : 0;
+      },
+      [&] { loan.reset(); });
+  if (release.released_bytes < release.cached_bytes)
+    release.note = "The callback kept some of its cache.";
+  return {};
+}
+
+Releases FromCallbacks(const Devices& devices, bool dry_run, const Errand::Begin& begin) {
+  Releases releases;
+  if (!begin()) return releases;
+  for (const std::string& name : Registry::Get().List<ReleaseCallback>() | std::views::keys) {
+    for (const auto& [device, properties] : devices) {
+      Release& release = releases.emplace_back(properties.uuid, Release::Source::kCallback, name);
+      if (const Result<> called = CallBack(*device, dry_run, release); !called)
+        release.note = called.error().message;
+    }
+  }
+  return releases;
+}
+
+Releases ParseFindings(std::string_view lines, const Devices& devices) {
+  Releases releases;
+  for (const std::string_view line : SplitText(lines, "\n")) {
+    std::vector<std::string_view> parts = SplitText(line, "\t");
+    parts.resize(5);
+    for (const auto& [device, properties] : devices) {
+      if (ParseNumber<int>(parts[1]) != device->ordinal()) continue;
+      releases.push_back({properties.uuid,
+                          parts[0] == "torch" ? Release::Source::kPyTorch : Release::Source::kCuPy,
+                          "", ParseNumber(parts[2]).value_or(0), ParseNumber(parts[3]).value_or(0),
+                          std::string(parts[4])});
+    }
+  }
+  return releases;
+}
+
+Releases FromPython(const Devices& devices, bool dry_run, const Errand::Begin& begin) {
+  std::vector<Visit> visits;
+  // Each context leaves the thread's stack before the one under it is let go.
+  const Cleanup leave([&] {
+    while (!visits.empty()) visits.pop_back();
+  });
+  std::string ordinals;
+  for (const ActiveDevice& active : devices) {
+    Result<Visit> visit = Visit::To(*active.device);
+    if (!visit) return {{.source = Release::Source::kPython, .note = visit.error().message}};
+    visits.push_back(*std::move(visit));
+    ordinals += std::format("{},", active.device->ordinal());
+  }
+  const std::optional<std::string> lines =
+      EvaluatePython(std::format("release([{}], {})", ordinals, dry_run ? "True" : "False"), begin);
+  if (lines) return ParseFindings(*lines, devices);
+  return {{.source = Release::Source::kPython, .note = "Python could not run the agent's code."}};
+}
+
+Result<> FromPools(const ActiveDevice& active, bool dry_run, Releases& releases) {
+  const WorkloadPools pools(*active.device);
+  GK_ASSIGN(const std::vector<PoolInfo> all, pools.table.List());
+  for (const PoolInfo& pool : all) {
+    const uint64_t cached = pool.usage.cached_bytes();
+    Release release{active.properties.uuid, Release::Source::kPool, pool.id, cached, cached};
+    if (!dry_run && cached > 0) {
+      GK_ASSIGN(const TrimResult trimmed, pools.table.Trim(pool.id, 0));
+      release.released_bytes = trimmed.released_bytes;
+    }
+    if (release.released_bytes < cached)
+      release.note =
+          "A pool keeps each 32 MiB piece that holds live memory, or a free that the process has "
+          "not yet waited for.";
+    releases.push_back(std::move(release));
+  }
+  return {};
+}
+
+}  // namespace
+
+Releases Reclaimer::Run(const Devices& devices, bool dry_run, Clock::time_point deadline) {
+  Releases releases;
+  const auto send = [&](Errand& errand, auto* job, Release::Source source) {
+    const Clock::time_point now = Clock::now();
+    // Leaves time for what follows, and for the answer.
+    const Clock::time_point latest = now + (deadline - now) / 2;
+    const auto result =
+        errand.Run([=](const Errand::Begin& begin) { return job(devices, dry_run, begin); },
+                   std::min(latest, now + kLongestStart), std::min(latest, now + kLongestErrand));
+    if (result) {
+      releases.append_range(*result);
+    } else {
+      releases.push_back({.source = source, .note = Explain(result.error(), source)});
+    }
+  };
+  if (devices.empty()) return releases;
+  if (!Registry::Get().List<ReleaseCallback>().empty())
+    send(callbacks_, FromCallbacks, Release::Source::kCallback);
+  if (HasPython()) send(python_, FromPython, Release::Source::kPython);
+  // Last, since the others may have freed memory into them.
+  for (const ActiveDevice& active : devices) {
+    if (!active.properties.supports_pools) continue;
+    if (const Result<> trimmed = FromPools(active, dry_run, releases); !trimmed)
+      releases.push_back({.gpu = active.properties.uuid,
+                          .source = Release::Source::kPool,
+                          .note = trimmed.error().message});
+  }
+  return releases;
+}
+
+}  // namespace gpukeeper::agent

@@ -1,0 +1,32 @@
+#ifndef GPUKEEPER_SERVER_AGENT_RECLAIMER_H_
+#define GPUKEEPER_SERVER_AGENT_RECLAIMER_H_
+
+#include <chrono>
+#include <vector>
+
+#include "core/cuda/device.h"
+#include "server/agent/errand.h"
+
+namespace gpukeeper::agent {
+
+// A device on which the workload had a primary context a moment ago.
+struct ActiveDevice {
+  const cuda::Device* device;
+  cuda::DeviceProperties properties;
+};
+
+// Gives back what the workload's allocators keep unused. For one thread.
+class Reclaimer {
+ public:
+  // A source that fails or stalls gets a note, and the others are still tried.
+  std::vector<Release> Run(const std::vector<ActiveDevice>& devices, bool dry_run,
+                           std::chrono::steady_clock::time_point deadline);
+
+ private:
+  Errand callbacks_;
+  Errand python_;
+};
+
+}  // namespace gpukeeper::agent
+
+#endif  // GPUKEEPER_SERVER_AGENT_RECLAIMER_H_

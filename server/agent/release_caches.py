@@ -1,0 +1,90 @@
+"""Runs inside a workload, on the agent's thread. It uses only modules that are loaded already."""
+
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+    from typing import Any
+
+    # A device's ordinal, the bytes that were cached, those released, and why any stayed.
+    Finding = tuple[int, int, int, str]
+
+modules = sys.modules
+# Held while a framework's code runs on our thread. Shutting the interpreter down then could abort
+# the process, and a child forked then would inherit the allocator's lock, taken.
+busy = modules["_thread"].RLock()
+guarded = False
+
+
+def wait_until_idle() -> None:
+    with busy:
+        pass
+
+
+def guard() -> None:
+    global guarded
+    if not guarded:
+        modules["atexit"].register(wait_until_idle)
+        modules["os"].register_at_fork(
+            before=busy.acquire, after_in_parent=busy.release, after_in_child=busy.release
+        )
+        guarded = True
+
+
+def from_torch(torch: "Any", devices: "list[int]", dry_run: bool) -> "Iterator[Finding]":
+    cuda = torch.cuda
+    backend = cuda.get_allocator_backend() if cuda.is_initialized() else None
+    # That backend's cache is a driver pool, and its empty_cache would break a graph capture.
+    if backend in (None, "cudaMallocAsync"):
+        return
+    if backend != "native":
+        yield devices[0], 0, 0, "PyTorch uses a custom allocator, which must register itself."
+        return
+
+    def read(device: int) -> "list[int]":
+        stats = cuda.memory_stats_as_nested_dict(device)
+        kinds = ("reserved_bytes", "active_bytes", "inactive_split_bytes")
+        return [stats[kind]["all"]["current"] for kind in kinds]
+
+    before = {device: read(device) for device in devices}
+    if not dry_run:
+        cuda.empty_cache()
+    note = "PyTorch keeps blocks that hold live tensors or a graph, and all during a capture."
+    for device, (reserved, active, split) in before.items():
+        left = active + split if dry_run else read(device)[0]
+        yield device, reserved - active, reserved - left, note if left > active else ""
+
+
+def from_cupy(cupy: "Any", devices: "list[int]", dry_run: bool) -> "Iterator[Finding]":
+    pool = cupy.get_default_memory_pool()
+    note = "CuPy keeps blocks that hold live arrays, and those of streams other than the default."
+    for device in devices:
+        with cupy.cuda.Device(device):
+            total, cached = pool.total_bytes(), pool.free_bytes()
+            if not dry_run:
+                # A captured graph may still use the free blocks of any other stream.
+                pool.free_all_blocks(stream=cupy.cuda.Stream.null)
+            released = cached if dry_run else total - pool.total_bytes()
+            yield device, cached, released, note if released < cached else ""
+
+
+def release(devices: "list[int]", dry_run: bool) -> str:
+    """Returns a line for each Finding: its framework and its parts, with tabs between them."""
+    lines = []
+    for name, take in (("torch", from_torch), ("cupy", from_cupy)):
+        if modules.get(name) is None:
+            continue
+        try:
+            with busy:
+                guard()
+                # Exit handlers, ours among them, run only after the main thread has ended.
+                if modules["threading"].main_thread().is_alive():
+                    findings = list(take(modules[name], devices, dry_run))
+                else:
+                    findings = [(devices[0], 0, 0, "Python's main thread has ended.")]
+        except Exception as error:
+            findings = [(devices[0], 0, 0, f"{name} raised {ascii(error)[:200]}.")]
+        for device, cached, released, note in findings:
+            lines.append(f"{name}\t{device}\t{max(cached, 0)}\t{max(released, 0)}\t{note}")
+    return "\n".join(lines)

@@ -1,0 +1,98 @@
+#include "server/agent/workload_executor.h"
+
+#include "server/agent/python.h"
+#include "server/agent/quiet_thread.h"
+#include "server/agent/workload_pools.h"
+
+namespace gpukeeper::agent {
+namespace {
+
+std::string LocationOf(const wire::CallUnion& any) {
+  if (const auto* call = any.AsAdviseBuffer()) return call->location;
+  if (const auto* call = any.AsPrefetchBuffer()) return call->location;
+  return "";
+}
+
+}  // namespace
+
+Answer WorkloadExecutor::Run(const wire::RequestT& request) {
+  const wire::CallUnion& any = request.call;
+  GK_TRY(CheckAllowed(any));
+  GK_TRY(LoadDriver());
+  if (any.AsDescribeWorkload()) return Answered(Describe());
+  GK_ASSIGN(const std::vector<ActiveDevice> active, FindActive(request.device));
+  if (const auto* call = any.AsReclaim())
+    return wire::ToAnswer(
+        reclaimer_.Run(active, call->dry_run, wire::DeadlineFromWire(request.deadline_ns)));
+  if (request.device.empty())
+    return Fail(Reason::kUnsupported,
+                "The agent is too old to know this call. Restart the process.");
+  return RunOn(*active[0].device, any);
+}
+
+Result<> WorkloadExecutor::LoadDriver() {
+  if (devices_) return {};
+  GK_ASSIGN(driver_, cuda::Driver::Load(
+                         {.on_cleanup_error = [](const Error& error) { Log(error.message); }}));
+  GK_TRY(cuda::RelaxCaptureMode(*driver_));
+  GK_ASSIGN(devices_, cuda::Devices::Open(*driver_));
+  return {};
+}
+
+Result<> WorkloadExecutor::CheckAllowed(const wire::CallUnion& any) const {
+  if (any.AsSynchronize()) return Require(permissions_, Permission::kSynchronize);
+  if (any.AsSetLimits()) return Require(permissions_, Permission::kLimits);
+  if (any.AsPrepare() || any.AsAddPool() || any.AsDeletePool() || any.AsAddBuffer() ||
+      any.AsDeleteBuffer() || any.AsReadBuffer() || any.AsWriteBuffer()) {
+    return FailWithWorkloadsOwn();
+  }
+  return {};
+}
+
+Result<std::vector<ActiveDevice>> WorkloadExecutor::FindActive(const std::string& uuid) const {
+  std::vector<ActiveDevice> active;
+  for (int ordinal = 0; ordinal < devices_->count(); ++ordinal) {
+    GK_ASSIGN(cuda::Device * device, devices_->Get(ordinal));
+    GK_ASSIGN(const bool has_context, cuda::IsPrimaryContextActive(*device));
+    if (!has_context) continue;
+    GK_ASSIGN(cuda::DeviceProperties properties, device->Properties());
+    if (uuid.empty() || uuid == properties.uuid) active.push_back({device, std::move(properties)});
+  }
+  if (active.empty() && !uuid.empty())
+    return Fail(Reason::kNotFound, "The process has no primary context on the GPU {}.",
+                Quoted(uuid));
+  return active;
+}
+
+Result<WorkloadInfo> WorkloadExecutor::Describe() const {
+  WorkloadInfo info{.has_unseen_caches =
+                        HasPython() || !Registry::Get().List<ReleaseCallback>().empty()};
+  GK_ASSIGN(const std::vector<ActiveDevice> active, FindActive(""));
+  for (const auto& [device, properties] : active) {
+    WorkloadContext& context = info.contexts.emplace_back(properties);
+    if (!properties.supports_pools) continue;
+    const WorkloadPools pools(*device);
+    // Nothing keeps the workload from destroying any other pool, so polling leaves those alone.
+    GK_ASSIGN(const std::vector<PoolInfo> known, pools.table.ListKnown());
+    for (const PoolInfo& pool : known) context.cached_bytes += pool.usage.cached_bytes();
+    info.has_unseen_caches |= std::ranges::none_of(known, &PoolInfo::current);
+  }
+  return info;
+}
+
+Answer WorkloadExecutor::RunOn(const cuda::Device& device, const wire::CallUnion& any) {
+  if (IsPoolCall(any)) {
+    Answer answer = RunOnPools(WorkloadPools(device).table, any);
+    // No value in a pool call is invalid, so it is the handle.
+    if (answer || answer.error().reason != Reason::kInvalidArgument) return answer;
+    return Fail(Reason::kNotFound, "The workload has destroyed the pool.");
+  }
+  // Naming another GPU could make the driver set it up in this process.
+  if (const std::string location = LocationOf(any); !location.empty() && location != kHostLocation)
+    GK_TRY(FindActive(location));
+  GK_ASSIGN(const cuda::PrimaryContext context, cuda::ShareActivePrimaryContext(device));
+  const WorkloadBuffers& source = buffers_.try_emplace(device.ordinal(), device).first->second;
+  return RunInContext(Buffers(*devices_, context, source), any);
+}
+
+}  // namespace gpukeeper::agent

@@ -1,0 +1,41 @@
+#ifndef GPUKEEPER_SERVER_AGENT_WORKLOAD_EXECUTOR_H_
+#define GPUKEEPER_SERVER_AGENT_WORKLOAD_EXECUTOR_H_
+
+#include <map>
+#include <memory>
+#include <optional>
+
+#include "common/permissions.h"
+#include "core/executor/dispatch.h"
+#include "server/agent/reclaimer.h"
+#include "server/agent/workload_buffers.h"
+
+namespace gpukeeper::agent {
+
+// Runs the daemon's calls on a workload's primary contexts, and refuses those that could harm it.
+// It loads the driver on first use, and keeps no share in a context between calls. For one thread.
+class WorkloadExecutor {
+ public:
+  explicit WorkloadExecutor(Permissions permissions) : permissions_(std::move(permissions)) {}
+
+  Answer Run(const wire::RequestT& request);
+
+ private:
+  Result<> LoadDriver();
+  Result<> CheckAllowed(const wire::CallUnion& any) const;
+  // Those with an active primary context: the one with this UUID, or all if it is empty.
+  Result<std::vector<ActiveDevice>> FindActive(const std::string& uuid) const;
+  Result<WorkloadInfo> Describe() const;
+  Answer RunOn(const cuda::Device& device, const wire::CallUnion& any);
+
+  Permissions permissions_;
+  std::unique_ptr<cuda::Driver> driver_;
+  std::optional<cuda::Devices> devices_;
+  // By ordinal.
+  std::map<int, WorkloadBuffers> buffers_;
+  Reclaimer reclaimer_;
+};
+
+}  // namespace gpukeeper::agent
+
+#endif  // GPUKEEPER_SERVER_AGENT_WORKLOAD_EXECUTOR_H_

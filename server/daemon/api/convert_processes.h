@@ -1,0 +1,21 @@
+#ifndef GPUKEEPER_SERVER_DAEMON_API_CONVERT_PROCESSES_H_
+#define GPUKEEPER_SERVER_DAEMON_API_CONVERT_PROCESSES_H_
+
+#include <vector>
+
+#include "gpukeeper/v1/context_service.pb.h"
+#include "gpukeeper/v1/process_service.pb.h"
+#include "server/daemon/processes/reclaim.h"
+
+namespace gpukeeper {
+
+// As convert.h, for workloads.
+
+v1::Process ToProto(const ProcessStatus& process);
+v1::ListProcessesResponse ToProto(const ProcessList& list);
+v1::Context ToProto(const WorkloadContextStatus& context);
+v1::ReclaimMemoryResponse ToProto(const std::vector<Reclaimed>& all);
+
+}  // namespace gpukeeper
+
+#endif  // GPUKEEPER_SERVER_DAEMON_API_CONVERT_PROCESSES_H_

@@ -1,0 +1,54 @@
+#include "server/daemon/api/convert_processes.h"
+#include "server/daemon/api/handlers.h"
+
+namespace gpukeeper::handlers {
+namespace {
+
+Result<ProcessKey> ParseProcess(std::string_view text) {
+  GK_ASSIGN(const ResourceName name, ParseName("name", text, kProcessForm));
+  return ProcessKey::Parse(name.root);
+}
+
+Async<std::vector<Reclaimed>> Reclaim(const Call& call, std::string_view text,
+                                      ReclaimOptions options) {
+  if (const Result<ResourceName> device = ParseName("name", text, kDeviceForm)) {
+    GK_CO_ASSIGN(std::string gpu, co_await call.inventory.FindUuid(device->root));
+    co_return co_await ReclaimFromGpu(call.loop, call.processes, std::move(gpu), options);
+  }
+  if (!ParseName("name", text, kProcessForm)) {
+    co_return Fail(Reason::kInvalidArgument, "name must have the form {} or {}, but is {}.",
+                   kProcessForm, kDeviceForm, text.empty() ? "missing" : Quoted(text));
+  }
+  GK_CO_ASSIGN(const ProcessKey key, ParseProcess(text));
+  GK_CO_ASSIGN(std::shared_ptr<Agent> agent, co_await call.agents.Reach(key));
+  GK_CO_ASSIGN(const Reclaimed reclaimed,
+               co_await ReclaimFromProcess(call.processes, std::move(agent), options));
+  co_return std::vector(1, reclaimed);
+}
+
+}  // namespace
+
+Async<v1::ListProcessesResponse> ListProcesses(const Call& call,
+                                               const v1::ListProcessesRequest& request) {
+  std::string gpu;
+  if (!request.parent().empty()) {
+    GK_CO_ASSIGN(gpu, co_await ResolveParent(call, request.parent()));
+  }
+  GK_CO_ASSIGN(const ProcessList list, co_await call.processes.List(gpu));
+  co_return ToProto(list);
+}
+
+Async<v1::Process> GetProcess(const Call& call, const v1::GetProcessRequest& request) {
+  GK_CO_ASSIGN(const ProcessKey key, ParseProcess(request.name()));
+  GK_CO_ASSIGN(const ProcessStatus process, co_await call.processes.Get(key));
+  co_return ToProto(process);
+}
+
+Async<v1::ReclaimMemoryResponse> ReclaimMemory(const Call& call,
+                                               const v1::ReclaimMemoryRequest& request) {
+  const ReclaimOptions options{request.validate_only(), call.deadline};
+  GK_CO_ASSIGN(const std::vector<Reclaimed> all, co_await Reclaim(call, request.name(), options));
+  co_return ToProto(all);
+}
+
+}  // namespace gpukeeper::handlers

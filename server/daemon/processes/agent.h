@@ -1,0 +1,49 @@
+#ifndef GPUKEEPER_SERVER_DAEMON_PROCESSES_AGENT_H_
+#define GPUKEEPER_SERVER_DAEMON_PROCESSES_AGENT_H_
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "common/permissions.h"
+#include "server/daemon/processes/identity.h"
+#include "server/daemon/workers/channel.h"
+#include "server/daemon/workers/peer.h"
+
+namespace gpukeeper {
+
+// The agent in one workload. What it says is believed only of its own process.
+class Agent final : public Peer, public std::enable_shared_from_this<Agent> {
+ public:
+  // Once a call has been out this long, further ones fail at once rather than pile up.
+  static constexpr std::chrono::seconds kPatience{2};
+
+  Agent(Loop& loop, ProcessKey key, std::shared_ptr<Channel> channel, const wire::HelloT& hello);
+
+  const ProcessKey& key() const { return key_; }
+  const std::string& release() const { return release_; }
+  const Permissions& permissions() const { return permissions_; }
+
+  // Asks afresh, or joins a question that is out. It never disturbs the workload.
+  Async<WorkloadInfo> Describe(Clock::duration patience);
+  // Its last answer to that, if any.
+  const WorkloadInfo& last_description() const { return last_description_; }
+
+  std::unexpected<Error> Unresponsive() const;
+
+ private:
+  Async<wire::AnswerUnion> Send(std::string device, wire::CallUnion call,
+                                Deadline deadline) override;
+
+  Loop* loop_;
+  ProcessKey key_;
+  std::shared_ptr<Channel> channel_;
+  std::string release_;
+  Permissions permissions_;
+  std::optional<Promise<WorkloadInfo>> describing_;
+  WorkloadInfo last_description_;
+};
+
+}  // namespace gpukeeper
+
+#endif  // GPUKEEPER_SERVER_DAEMON_PROCESSES_AGENT_H_

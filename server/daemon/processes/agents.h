@@ -1,0 +1,56 @@
+#ifndef GPUKEEPER_SERVER_DAEMON_PROCESSES_AGENTS_H_
+#define GPUKEEPER_SERVER_DAEMON_PROCESSES_AGENTS_H_
+
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <vector>
+
+#include "server/daemon/processes/agent.h"
+#include "server/daemon/processes/host.h"
+
+namespace gpukeeper {
+
+// Takes the connections of agents, and knows each by what the kernel says of its peer.
+class Agents {
+ public:
+  static constexpr size_t kMaxConnections = 1024;
+  // For one container, or outside containers for one user.
+  static constexpr size_t kMaxConnectionsPerOwner = 256;
+
+  Agents(Loop& loop, Host& host) : loop_(&loop), host_(&host), acceptor_(loop) {}
+
+  // Replaces any file at `socket`. Every user may connect.
+  Result<> Listen(const std::filesystem::path& socket);
+
+  // Null if that very process has none.
+  std::shared_ptr<Agent> Find(const ProcessKey& key) const;
+  // A connection can outlast its process, so check each key before use.
+  std::vector<std::shared_ptr<Agent>> List() const;
+  // Checks that pids can be trusted and that the process lives. Fails with kNoAgent.
+  Async<std::shared_ptr<Agent>> Reach(ProcessKey wanted) const;
+
+ private:
+  struct Connection {
+    std::string owner;
+    std::shared_ptr<Channel> channel;
+    // Null until it has said hello.
+    std::shared_ptr<Agent> agent;
+  };
+
+  Async<> AcceptForever();
+  Async<> Admit(Channel::Socket socket);
+  Async<> Attend(ProcessKey key, std::shared_ptr<Channel> channel);
+
+  Loop* loop_;
+  Host* host_;
+  asio::local::stream_protocol::acceptor acceptor_;
+  std::map<pid_t, Connection> connections_;
+};
+
+std::unexpected<Error> FailWithNoAgent(pid_t pid);
+std::unexpected<Error> FailWithNoContext(pid_t pid);
+
+}  // namespace gpukeeper
+
+#endif  // GPUKEEPER_SERVER_DAEMON_PROCESSES_AGENTS_H_

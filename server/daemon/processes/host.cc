@@ -1,0 +1,92 @@
+#include "server/daemon/processes/host.h"
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <ctime>
+
+#include "core/base/text_file.h"
+
+namespace gpukeeper {
+namespace {
+
+constexpr const char* kProc = "/proc";
+constexpr std::chrono::seconds kPatience{2};
+
+std::chrono::nanoseconds SinceBoot() {
+  timespec now{};
+  clock_gettime(CLOCK_BOOTTIME, &now);
+  return std::chrono::seconds(now.tv_sec) + std::chrono::nanoseconds(now.tv_nsec);
+}
+
+std::chrono::nanoseconds Tick() {
+  return std::chrono::nanoseconds(std::chrono::seconds(1)) / sysconf(_SC_CLK_TCK);
+}
+
+// Not through NSS, which may wait for a server.
+std::map<uid_t, std::string> ReadUserNames() {
+  std::map<uid_t, std::string> names;
+  const std::string passwd = ReadTextFile("/etc/passwd").value_or("");
+  for (const std::string_view line : SplitText(passwd, "\n")) {
+    const std::vector<std::string_view> fields = SplitText(line, ":");
+    if (const auto id = fields.size() > 2 ? ParseNumber<uid_t>(fields[2]) : std::nullopt)
+      names.try_emplace(*id, Printable(fields[0], LOGIN_NAME_MAX));
+  }
+  return names;
+}
+
+}  // namespace
+
+Host::Host(Loop& loop, const Inventory& inventory, Options options)
+    : inventory_(&inventory),
+      options_(std::move(options)),
+      boot_time_(std::chrono::system_clock::now() - SinceBoot()),
+      thread_(loop) {
+  if (struct stat status{}; stat("/proc/self/ns/pid", &status) == 0) pid_namespace_ = status.st_ino;
+}
+
+template <typename T, typename Reading>
+Async<T> Host::Read(Reading reading) {
+  if (thread_.delay() < kPatience) {
+    const Promise<T> promise = thread_.Run(std::move(reading));
+    Result<T> result = co_await promise.Wait(Clock::now() + kPatience);
+    if (promise.done()) co_return result;
+  }
+  co_return Fail(Reason::kBusy,
+                 "Reading /proc has stalled, as it can on a stuck process. Try again later.");
+}
+
+Async<> Host::CheckPids() const {
+  std::ignore = co_await inventory_->Attached();
+  if (options_.trust_pids || pid_namespace_ == inventory_->pid_namespace()) co_return Result<>();
+  co_return Fail(Reason::kUntrustedPid,
+                 "The daemon is not in the host's pid namespace, so a pid may mean another process "
+                 "to it. Run it with hostPID or --pid=host; or with --trust_pids if nvidia-smi "
+                 "beside it shows the pids that ps does.");
+}
+
+Async<ProcessKey> Host::Resolve(ProcessKey wanted) {
+  return Read<ProcessKey>([wanted] { return ResolveKey(kProc, wanted); });
+}
+
+Async<std::map<pid_t, Result<ProcessIdentity>>> Host::Identify(std::vector<ProcessKey> wanted) {
+  using Identities = std::map<pid_t, Result<ProcessIdentity>>;
+  return Read<Identities>([wanted = std::move(wanted), pod_logs = options_.pod_logs,
+                           boot_time = boot_time_]() -> Result<Identities> {
+    Identities identities;
+    std::map<uid_t, std::string> users = ReadUserNames();
+    std::map<std::string, PodName> pods = ReadPodNames(pod_logs);
+    for (const ProcessKey& key : wanted) {
+      Result<ProcessIdentity>& identity = identities[key.pid] = ReadIdentity(kProc, key);
+      if (!identity) continue;
+      identity->start_time = boot_time + Tick() * static_cast<int64_t>(*identity->key.start);
+      if (identity->user_id) identity->user = users[*identity->user_id];
+      identity->pod = pods[identity->container.pod_uid];
+    }
+    return identities;
+  });
+}
+
+uint64_t Host::TicksNow() { return SinceBoot() / Tick(); }
+
+}  // namespace gpukeeper

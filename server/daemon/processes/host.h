@@ -1,0 +1,48 @@
+#ifndef GPUKEEPER_SERVER_DAEMON_PROCESSES_HOST_H_
+#define GPUKEEPER_SERVER_DAEMON_PROCESSES_HOST_H_
+
+#include <filesystem>
+#include <map>
+#include <vector>
+
+#include "server/daemon/devices/inventory.h"
+#include "server/daemon/processes/identity.h"
+
+namespace gpukeeper {
+
+// The node's processes, read on a thread of its own, since one that is stuck can block /proc.
+class Host {
+ public:
+  struct Options {
+    std::filesystem::path pod_logs;
+    // The operator's word that the driver's pids are those of the daemon's namespace.
+    bool trust_pids = false;
+  };
+
+  Host(Loop& loop, const Inventory& inventory, Options options);
+
+  // Fails with kUntrustedPid unless a pid means the same to the driver, the caller and the daemon.
+  Async<> CheckPids() const;
+
+  // As ResolveKey.
+  Async<ProcessKey> Resolve(ProcessKey wanted);
+  // As ReadIdentity, with nothing left out.
+  Async<std::map<pid_t, Result<ProcessIdentity>>> Identify(std::vector<ProcessKey> wanted);
+
+  // The present, as ProcessKey::start counts.
+  static uint64_t TicksNow();
+
+ private:
+  template <typename T, typename Reading>
+  Async<T> Read(Reading reading);
+
+  const Inventory* inventory_;
+  Options options_;
+  uint64_t pid_namespace_ = 0;
+  std::chrono::system_clock::time_point boot_time_;
+  BlockingThread thread_;
+};
+
+}  // namespace gpukeeper
+
+#endif  // GPUKEEPER_SERVER_DAEMON_PROCESSES_HOST_H_

@@ -1,0 +1,196 @@
+#include "server/daemon/processes/process_table.h"
+
+#include <algorithm>
+#include <ranges>
+
+#include "core/base/bytes.h"
+
+namespace gpukeeper {
+namespace {
+
+constexpr std::chrono::milliseconds kPollPatience{500};
+
+Async<> ReadUsage(Gpu& gpu, GpuUsage& usage) {
+  GK_CO_ASSIGN(const nvml::Identity identity, co_await gpu.Identify());
+  usage.gpu = identity.uuid;
+  GK_CO_ASSIGN(usage.processes, co_await gpu.ReadProcesses());
+  const Result<nvml::Memory> memory = co_await gpu.ReadMemory();
+  if (memory) usage.unattributed_bytes = memory->used_bytes;
+  for (const nvml::ProcessUse& use : usage.processes | std::views::values) {
+    if (!use.bytes) usage.unattributed_bytes.reset();
+    if (usage.unattributed_bytes)
+      usage.unattributed_bytes = SaturatingSubtract(*usage.unattributed_bytes, *use.bytes);
+  }
+  co_return Result<>();
+}
+
+std::map<pid_t, ProcessStatus> ByPid(const std::vector<GpuUsage>& gpus) {
+  std::map<pid_t, ProcessStatus> processes;
+  for (const GpuUsage& usage : gpus) {
+    for (const auto& [pid, use] : usage.processes) {
+      processes[pid].identity.key.pid = pid;
+      processes[pid].gpus[usage.gpu].use = use;
+    }
+  }
+  return processes;
+}
+
+// Drops what an agent says of a GPU that was not asked about, or does not exist.
+void KeepOnly(const std::vector<GpuUsage>& gpus, ProcessStatus& process) {
+  std::erase_if(process.gpus, [&](const auto& entry) {
+    return !std::ranges::contains(gpus, entry.first, &GpuUsage::gpu);
+  });
+}
+
+}  // namespace
+
+Async<ProcessList> ProcessTable::List(std::string gpu) const {
+  ProcessList list;
+  GK_CO_ASSIGN(list.gpus, co_await ReadGpus(std::move(gpu)));
+  if (const Result<> trusted = co_await host_->CheckPids(); !trusted) {
+    list.pid_error = trusted.error();
+    list.processes = ByPid(list.gpus) | std::views::values | std::ranges::to<std::vector>();
+    for (ProcessStatus& process : list.processes) process.error = list.pid_error;
+    co_return list;
+  }
+  GK_CO_ASSIGN(list.processes, co_await Survey(list.gpus, std::nullopt));
+  for (ProcessStatus& process : list.processes) KeepOnly(list.gpus, process);
+  std::erase_if(list.processes, [](const ProcessStatus& process) { return process.gpus.empty(); });
+  co_return list;
+}
+
+Async<ProcessStatus> ProcessTable::Get(ProcessKey wanted) const {
+  GK_CO_TRY(co_await host_->CheckPids());
+  GK_CO_ASSIGN(const std::vector<GpuUsage> gpus, co_await ReadGpus(""));
+  GK_CO_ASSIGN(std::vector<ProcessStatus> found, co_await Survey(gpus, wanted));
+  if (found.empty()) {
+    // It may be on a GPU that did not answer.
+    for (const GpuUsage& usage : gpus) {
+      if (usage.error) co_return std::unexpected(*usage.error);
+    }
+    co_return Fail(Reason::kNotFound,
+                   "No process {} uses a GPU. List the processes to see those that do.",
+                   wanted.pid);
+  }
+  if (found[0].error) co_return std::unexpected(*found[0].error);
+  KeepOnly(gpus, found[0]);
+  co_return std::move(found[0]);
+}
+
+Async<std::vector<WorkloadContextStatus>> ProcessTable::ListContexts(
+    std::string gpu, std::optional<ProcessKey> only) const {
+  std::vector<WorkloadContextStatus> contexts;
+  if (agents_->List().empty()) co_return contexts;
+  const Result<> trusted = co_await host_->CheckPids();
+  if (!trusted) co_return contexts;
+  GK_CO_ASSIGN(std::vector<ProcessStatus> processes,
+               co_await Survey(std::vector<GpuUsage>(), only));
+  std::map<pid_t, ProcessStatus> by_nvml;
+  // Where an agent is silent, NVML still knows which GPUs its process is on.
+  if (std::ranges::any_of(processes, [](const ProcessStatus& process) {
+        return process.agent_error.has_value();
+      })) {
+    by_nvml = ByPid((co_await ReadGpus(gpu)).value_or(std::vector<GpuUsage>()));
+  }
+  for (ProcessStatus& process : processes) {
+    if (process.agent_error) process.gpus = by_nvml[process.identity.key.pid].gpus;
+    for (const std::string& uuid : process.gpus | std::views::keys) {
+      if (gpu.empty() || gpu == uuid)
+        contexts.push_back({uuid, process.identity.key, process.agent_error});
+    }
+  }
+  co_return contexts;
+}
+
+Async<uint64_t> ProcessTable::UsedBytes(pid_t pid, std::vector<std::string> gpus) const {
+  uint64_t sum = 0;
+  for (const std::string& uuid : gpus) {
+    GK_CO_ASSIGN(const std::shared_ptr<Gpu> gpu, co_await inventory_->Find(uuid));
+    GK_CO_ASSIGN(nvml::Processes processes, co_await gpu->ReadProcesses());
+    if (!processes[pid].bytes)
+      co_return Fail(Reason::kUnsupported, "NVML has no figure for process {}.", pid);
+    sum += *processes[pid].bytes;
+  }
+  co_return sum;
+}
+
+Async<std::vector<GpuUsage>> ProcessTable::ReadGpus(std::string gpu) const {
+  GK_CO_ASSIGN(Inventory::Attachment attachment, co_await inventory_->Attached());
+  if (!gpu.empty()) {
+    GK_CO_ASSIGN(const std::shared_ptr<Gpu> one, co_await inventory_->Find(gpu));
+    attachment.gpus = {one};
+  }
+  // All at once, so that several silent GPUs cost one wait.
+  std::vector<Promise<GpuUsage>> readings;
+  readings.reserve(attachment.gpus.size());
+  for (const std::shared_ptr<Gpu>& each : attachment.gpus) {
+    readings.push_back(Spawn(*loop_, [each]() -> Async<GpuUsage> {
+      GpuUsage usage{std::to_string(each->index())};
+      if (const Result<> read = co_await ReadUsage(*each, usage); !read) usage.error = read.error();
+      co_return usage;
+    }));
+  }
+  std::vector<GpuUsage> gpus;
+  for (const Promise<GpuUsage>& reading : readings) {
+    GK_CO_ASSIGN(GpuUsage usage, co_await reading.Wait(kNoDeadline));
+    gpus.push_back(std::move(usage));
+  }
+  if (std::ranges::all_of(gpus, [](const GpuUsage& usage) { return usage.error.has_value(); }))
+    co_return std::unexpected(*gpus[0].error);
+  co_return gpus;
+}
+
+Async<std::vector<ProcessStatus>> ProcessTable::Survey(std::vector<GpuUsage> gpus,
+                                                       std::optional<ProcessKey> only) const {
+  const uint64_t listed_at = Host::TicksNow();
+  std::map<pid_t, ProcessStatus> by_pid = ByPid(gpus);
+  for (const std::shared_ptr<Agent>& agent : agents_->List())
+    by_pid[agent->key().pid].identity.key.pid = agent->key().pid;
+  if (only) std::erase_if(by_pid, [&](const auto& entry) { return entry.first != only->pid; });
+  std::vector<ProcessKey> keys;
+  for (const pid_t pid : by_pid | std::views::keys) keys.push_back(only.value_or(ProcessKey{pid}));
+  GK_CO_ASSIGN(const auto identities, co_await host_->Identify(std::move(keys)));
+
+  std::vector<ProcessStatus> processes;
+  for (auto& [pid, process] : by_pid) {
+    const Result<ProcessIdentity>& identity = identities.at(pid);
+    if (!identity) {
+      process.error = identity.error();
+    } else if (identity->key.start > listed_at) {
+      process.error =
+          Fail(Reason::kUntrustedPid, "The pid {} was reused as it was being read. Try again.", pid)
+              .error();
+    } else {
+      process.identity = *identity;
+      process.agent = agents_->Find(identity->key);
+    }
+    if (process.agent || !process.gpus.empty()) processes.push_back(std::move(process));
+  }
+  GK_CO_TRY(co_await AskAgents(processes));
+  co_return processes;
+}
+
+Async<> ProcessTable::AskAgents(std::vector<ProcessStatus>& processes) const {
+  std::vector<std::pair<ProcessStatus*, Promise<WorkloadInfo>>> questions;
+  for (ProcessStatus& process : processes) {
+    if (process.agent)
+      questions.emplace_back(&process, Spawn(*loop_, [agent = process.agent] {
+        return agent->Describe(kPollPatience);
+      }));
+  }
+  for (const auto& [process, question] : questions) {
+    const Result<WorkloadInfo> info = co_await question.Wait(kNoDeadline);
+    if (!info) {
+      process->agent_error = info.error();
+      continue;
+    }
+    process->has_unseen_caches = info->has_unseen_caches;
+    for (const WorkloadContext& context : info->contexts) {
+      ProcessStatus::OnGpu& on_gpu = process->gpus[context.device.uuid];
+      on_gpu.cached_bytes = std::min(context.cached_bytes, on_gpu.use.bytes.value_or(UINT64_MAX));
+    }
+  }
+  co_return Result<>();
+}
+
+}  // namespace gpukeeper

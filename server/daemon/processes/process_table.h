@@ -1,0 +1,87 @@
+#ifndef GPUKEEPER_SERVER_DAEMON_PROCESSES_PROCESS_TABLE_H_
+#define GPUKEEPER_SERVER_DAEMON_PROCESSES_PROCESS_TABLE_H_
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "server/daemon/processes/agents.h"
+
+namespace gpukeeper {
+
+// A process on a GPU, as NVML, the kernel and its agent describe it.
+struct ProcessStatus {
+  struct OnGpu {
+    // Empty where only the agent knows of it.
+    nvml::ProcessUse use;
+    // If the agent has a primary context there.
+    std::optional<uint64_t> cached_bytes;
+  };
+
+  // Only the pid, if there is an error.
+  ProcessIdentity identity;
+  std::optional<Error> error;
+  // By UUID.
+  std::map<std::string, OnGpu> gpus;
+  std::shared_ptr<Agent> agent;
+  std::optional<Error> agent_error;
+  bool has_unseen_caches = false;
+};
+
+struct GpuUsage {
+  // The UUID, or the index if that is unknown.
+  std::string gpu;
+  nvml::Processes processes;
+  // Used memory that no listed process has. Absent if a figure is missing.
+  std::optional<uint64_t> unattributed_bytes;
+  std::optional<Error> error;
+};
+
+struct ProcessList {
+  std::vector<ProcessStatus> processes;
+  std::vector<GpuUsage> gpus;
+  // Why no pid can be trusted.
+  std::optional<Error> pid_error;
+};
+
+// A workload's primary context.
+struct WorkloadContextStatus {
+  std::string gpu;
+  ProcessKey process;
+  // Why its agent does not answer.
+  std::optional<Error> error;
+};
+
+// Live readings, none of which disturbs a workload or waits long for one. Each `gpu` is a UUID, or
+// empty for all.
+class ProcessTable {
+ public:
+  ProcessTable(Loop& loop, const Inventory& inventory, Host& host, const Agents& agents)
+      : loop_(&loop), inventory_(&inventory), host_(&host), agents_(&agents) {}
+
+  // Fails if no GPU answers.
+  Async<ProcessList> List(std::string gpu) const;
+  Async<ProcessStatus> Get(ProcessKey wanted) const;
+  // It works without NVML. `only` narrows it to one process.
+  Async<std::vector<WorkloadContextStatus>> ListContexts(std::string gpu,
+                                                         std::optional<ProcessKey> only = {}) const;
+  // What NVML says that a process has on these GPUs, if it knows.
+  Async<uint64_t> UsedBytes(pid_t pid, std::vector<std::string> gpus) const;
+
+ private:
+  Async<std::vector<GpuUsage>> ReadGpus(std::string gpu) const;
+  // The processes in `gpus`, and those with an agent.
+  Async<std::vector<ProcessStatus>> Survey(std::vector<GpuUsage> gpus,
+                                           std::optional<ProcessKey> only) const;
+  Async<> AskAgents(std::vector<ProcessStatus>& processes) const;
+
+  Loop* loop_;
+  const Inventory* inventory_;
+  Host* host_;
+  const Agents* agents_;
+};
+
+}  // namespace gpukeeper
+
+#endif  // GPUKEEPER_SERVER_DAEMON_PROCESSES_PROCESS_TABLE_H_

@@ -1,0 +1,97 @@
+#include "server/daemon/processes/reclaim.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_join.h"
+
+namespace gpukeeper {
+namespace {
+
+// Above what an agent that is running takes.
+constexpr std::chrono::seconds kLongestAnswer{15};
+
+std::string WhyNothing(const std::vector<Release>& releases) {
+  constexpr size_t kMostNotes = 4;
+  std::vector<std::string> notes;
+  for (const Release& release : releases) {
+    if (!release.note.empty() && notes.size() < kMostNotes &&
+        !std::ranges::contains(notes, release.note))
+      notes.push_back(release.note);
+  }
+  if (!notes.empty()) return absl::StrJoin(notes, " ");
+  return "Nothing is cached in its driver pools, PyTorch, CuPy or callbacks. Its memory is in use, "
+         "or held by an allocator that cannot give it back, such as JAX's default one or "
+         "TensorFlow's.";
+}
+
+std::optional<uint64_t> IfKnown(const Result<uint64_t>& bytes) {
+  return bytes ? std::optional(*bytes) : std::nullopt;
+}
+
+// An empty `gpu` is all of them.
+Async<Reclaimed> Ask(const ProcessTable& table, std::shared_ptr<Agent> agent, std::string gpu,
+                     ReclaimOptions options) {
+  Reclaimed reclaimed{agent->key()};
+  std::vector<std::string> gpus;
+  for (const WorkloadContext& context : agent->last_description().contexts) {
+    if (gpu.empty() || gpu == context.device.uuid) gpus.push_back(context.device.uuid);
+  }
+  if (gpus.empty()) {
+    reclaimed.note = "It has no primary context, and the agent reaches no other kind.";
+    co_return reclaimed;
+  }
+  reclaimed.used_bytes_before = IfKnown(co_await table.UsedBytes(agent->key().pid, gpus));
+  GK_CO_ASSIGN(reclaimed.releases,
+               co_await agent->Ask<std::vector<Release>>(
+                   gpu, wire::ReclaimT{.dry_run = options.dry_run}, options.deadline));
+  if (!options.dry_run)
+    reclaimed.used_bytes_after = IfKnown(co_await table.UsedBytes(agent->key().pid, gpus));
+  for (const Release& release : reclaimed.releases)
+    reclaimed.released_bytes = SaturatingAdd(reclaimed.released_bytes, release.released_bytes);
+  reclaimed.released_bytes =
+      std::min(reclaimed.released_bytes, reclaimed.used_bytes_before.value_or(UINT64_MAX));
+  if (reclaimed.released_bytes == 0) reclaimed.note = WhyNothing(reclaimed.releases);
+  co_return reclaimed;
+}
+
+Result<> CheckCanBeAsked(const ProcessStatus& process) {
+  if (process.error) return std::unexpected(*process.error);
+  if (!process.agent) return FailWithNoAgent(process.identity.key.pid);
+  GK_TRY(Require(process.agent->permissions(), Permission::kReclaim));
+  if (process.agent_error) return std::unexpected(*process.agent_error);
+  return {};
+}
+
+}  // namespace
+
+Async<Reclaimed> ReclaimFromProcess(const ProcessTable& table, std::shared_ptr<Agent> agent,
+                                    ReclaimOptions options) {
+  GK_CO_TRY(co_await agent->Describe(Agent::kPatience));
+  co_return co_await Ask(table, std::move(agent), "", options);
+}
+
+Async<std::vector<Reclaimed>> ReclaimFromGpu(Loop& loop, const ProcessTable& table, std::string gpu,
+                                             ReclaimOptions options) {
+  GK_CO_ASSIGN(const ProcessList list, co_await table.List(gpu));
+  if (list.pid_error) co_return std::unexpected(*list.pid_error);
+  options.deadline = Clock::now() + std::min<Clock::duration>(
+                                        kLongestAnswer, (options.deadline - Clock::now()) * 4 / 5);
+  std::vector<Promise<Reclaimed>> answers;
+  answers.reserve(list.processes.size());
+  for (const ProcessStatus& process : list.processes) {
+    answers.push_back(Spawn(loop, [&table, process, gpu, options]() -> Async<Reclaimed> {
+      GK_CO_TRY(CheckCanBeAsked(process));
+      co_return co_await Ask(table, process.agent, gpu, options);
+    }));
+  }
+  std::vector<Reclaimed> all;
+  for (size_t i = 0; i < answers.size(); ++i) {
+    Result<Reclaimed> answer = co_await answers[i].Wait(options.deadline);
+    all.push_back(
+        answer ? *std::move(answer)
+               : Reclaimed{.process = list.processes[i].identity.key, .error = answer.error()});
+  }
+  co_return all;
+}
+
+}  // namespace gpukeeper

@@ -1,0 +1,42 @@
+#ifndef GPUKEEPER_SERVER_DAEMON_PROCESSES_RECLAIM_H_
+#define GPUKEEPER_SERVER_DAEMON_PROCESSES_RECLAIM_H_
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "server/daemon/processes/process_table.h"
+
+namespace gpukeeper {
+
+// What one process gave back, or in a dry run could at most.
+struct Reclaimed {
+  ProcessKey process;
+  uint64_t released_bytes = 0;
+  std::vector<Release> releases;
+  // By NVML.
+  std::optional<uint64_t> used_bytes_before;
+  std::optional<uint64_t> used_bytes_after;
+  // Why nothing was released, if it was asked.
+  std::string note;
+  // Why it was not asked, or did not answer.
+  std::optional<Error> error;
+};
+
+struct ReclaimOptions {
+  bool dry_run;
+  Deadline deadline;
+};
+
+// On all of the process's GPUs.
+Async<Reclaimed> ReclaimFromProcess(const ProcessTable& table, std::shared_ptr<Agent> agent,
+                                    ReclaimOptions options);
+
+// Asks at once all those on the GPU that allow it, and lists the others with an error. It answers
+// before the deadline whatever they do.
+Async<std::vector<Reclaimed>> ReclaimFromGpu(Loop& loop, const ProcessTable& table, std::string gpu,
+                                             ReclaimOptions options);
+
+}  // namespace gpukeeper
+
+#endif  // GPUKEEPER_SERVER_DAEMON_PROCESSES_RECLAIM_H_

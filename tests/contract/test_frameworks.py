@@ -1,0 +1,153 @@
+"""Unmodified PyTorch, CuPy and JAX. e2e/test_reclaim.py has stand-ins for the simulator."""
+
+import importlib.util
+import time
+
+import pytest
+
+from support import GIB, MIB, wait_until
+from support.api import enum_name
+from support.job import failures, harmless_calls, pestering
+
+pytestmark = pytest.mark.timeout(300)
+
+TORCH = """
+import torch
+live = torch.full((GIB,), 7, dtype=torch.uint8, device="cuda")
+def fill():
+    torch.empty(8 * GIB, dtype=torch.uint8, device="cuda")
+    torch.cuda.synchronize()
+"""
+CUPY = """
+import cupy
+live = cupy.full(GIB, 7, "uint8")
+def fill():
+    cupy.empty(8 * GIB, "uint8")
+"""
+JAX = """
+import jax.numpy as jnp, driver
+live = jnp.full(GIB, 7, "uint8").block_until_ready()
+def fill():
+    jnp.zeros(2 * GIB, "float32").block_until_ready().delete()
+    driver.start()
+    driver.call("cuCtxSynchronize")
+"""
+ALLOCATORS = {
+    "native": {},
+    "expandable": {"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"},
+    "cudaMallocAsync": {"PYTORCH_CUDA_ALLOC_CONF": "backend:cudaMallocAsync"},
+}
+JAX_ASYNC = {"XLA_PYTHON_CLIENT_ALLOCATOR": "cuda_async", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+# The module, the program, its variables, and the source that has the cache.
+CASES = {
+    "torch-native": ("torch", TORCH, ALLOCATORS["native"], "PYTORCH"),
+    "torch-cudaMallocAsync": ("torch", TORCH, ALLOCATORS["cudaMallocAsync"], "POOL"),
+    "cupy": ("cupy", CUPY, {}, "CUPY"),
+    "jax": ("jax", JAX, JAX_ASYNC, "POOL"),
+}
+
+
+@pytest.fixture
+def start_with(machine, start_job):
+    def start(module, code, **variables):
+        if machine.simulated:
+            pytest.skip("the CUDA runtime does not run on the simulator")
+        if not importlib.util.find_spec(module):
+            pytest.skip(f"{module} is not installed")
+        job = start_job(code, **variables)
+        job.may_log = True
+        return job
+
+    return start
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_the_cache_comes_back_and_the_data_stays(api, machine, start_with, report, case):
+    module, code, variables, kind = CASES[case]
+    job = start_with(module, code, **variables)
+    modules = job("import sys; fill(); sorted(sys.modules)")
+    times = []
+    for _ in range(5):
+        job("fill()")
+        before = machine.used_bytes()
+        began = time.perf_counter()
+        (done,) = api.ReclaimMemory(name=job.name).processes
+        times.append(f"{1000 * (time.perf_counter() - began):.1f}")
+        fall = before - machine.used_bytes()
+        assert done.released_bytes >= 0.95 * 8 * GIB, done
+        assert fall == pytest.approx(done.released_bytes, abs=32 * MIB)
+        assert done.used_bytes_before - done.used_bytes_after == pytest.approx(fall, abs=2 * MIB)
+        assert {enum_name(s, "kind") for s in done.sources if s.released_bytes} == {kind}
+    report(
+        f"{case}: released {done.released_bytes // MIB} MiB, nvidia-smi fell by {fall // MIB}, in {', '.join(times)} ms"
+    )
+    assert job("fill(); sorted(sys.modules)") == modules
+    assert api.ReclaimMemory(name=job.name, validate_only=True).released_bytes >= 0.95 * 8 * GIB
+    assert machine.used_bytes() > 9 * GIB
+    assert job("int(live.min()), int(live.max())") == [7, 7]
+
+
+@pytest.mark.parametrize("allocator", ALLOCATORS)
+def test_training_with_graphs_ends_on_the_same_loss(api, start_with, report, allocator):
+    code = "from training import train; import driver; driver.start(); driver.managed(MIB)"
+    variables = ALLOCATORS[allocator] | {"CUBLAS_WORKSPACE_CONFIG": ":4096:8"}
+    alone = start_with("torch", code, agent=False, **variables)
+    expected = alone("train(200)")
+    alone.finish()
+
+    job = start_with("torch", code, **variables)
+    kinds = {method for method, _ in harmless_calls(api, job)}
+    with pestering(api, job) as outcomes:
+        loss = job("train(200)")
+    job.finish()
+    released = sum(getattr(result, "released_bytes", 0) for _, result in outcomes)
+    report(
+        f"training, {allocator}: loss {loss}, alone {expected}; {len(outcomes)} calls of {len(kinds)} kinds released {released // GIB} GiB"
+    )
+    assert (loss, failures(outcomes), len(kinds)) == (expected, set(), 16)
+    assert len(outcomes) >= 500
+    assert released > 0
+
+
+def test_pytorch_forks_and_exits_while_it_is_reclaimed(api, start_with):
+    job = start_with(
+        "torch", TORCH + "import os, warnings; warnings.simplefilter('ignore'); fill()"
+    )
+    with pestering(api, job, only=[("ReclaimMemory", {"name": job.name})]) as outcomes:
+        wait_until(lambda: outcomes)
+        # The child frees a tensor, which takes the allocator's lock.
+        fork = (
+            "fill()\nif (pid := os.fork()) == 0:\n  del live\n  os._exit(0)\nos.waitpid(pid, 0)[1]"
+        )
+        assert [job(fork) for _ in range(20)] == [0] * 20
+        job("fill()")
+        job.finish()
+
+
+def test_advice_on_a_managed_cupy_array_shows_inside(api, start_with):
+    code = "import cupy, driver; cupy.cuda.set_allocator(cupy.cuda.malloc_managed); array = cupy.arange(1000)"
+    job = start_with("cupy", code)
+    read = "driver.advice(array.data.ptr, array.nbytes)"
+    assert job(read) == [0, -2, -2]
+    (name,) = [b.name for b in api.ListBuffers(parent=job.context).buffers if b.size_bytes == 8000]
+    api.AdviseBuffer(name=name, advice="SET_READ_MOSTLY")
+    api.AdviseBuffer(name=name, advice="SET_PREFERRED_LOCATION", location="devices/0")
+    api.PrefetchBuffer(name=name, location="host")
+    assert job(read) == [1, 0, -1]
+    assert job("int(array.sum())") == 499500
+
+
+def test_cupy_keeps_what_a_graph_may_use_and_its_capture_survives(api, start_with):
+    job = start_with("cupy", CUPY + "x = cupy.ones(4 * MIB, 'float32'); x += (x + 1) * 0; fill()")
+    job(
+        "stream = cupy.cuda.Stream(non_blocking=True); cupy.cuda.Device().synchronize(); stream.use()"
+    )
+    job("stream.begin_capture(); x += (x + 1) * 2")
+    (done,) = api.ReclaimMemory(name=job.name).processes
+    (source,) = [source for source in done.sources if enum_name(source, "kind") == "CUPY"]
+    assert source.released_bytes >= 8 * GIB
+    # Before the replay, which would otherwise touch freed memory.
+    assert source.cached_bytes - source.released_bytes >= 32 * MIB
+    assert (
+        job("graph = stream.end_capture(); graph.launch(); stream.synchronize(); float(x[-1])") == 5
+    )

@@ -1,0 +1,128 @@
+"""What ListProcesses says of unusual processes and nodes, and `gpukeeper run`."""
+
+import os
+import signal
+import subprocess
+
+import pytest
+
+from support import GIB, wait_until
+from support.api import outcome, refused
+from support.cli import Cli
+from support.job import START
+
+
+@pytest.fixture
+def machine(simulate):
+    return simulate("--gpus=2", "--memory=10GiB")
+
+
+def test_kinds_odd_names_and_memory_without_a_process(api, cli, start_job):
+    graphics = start_job(GPUKEEPER_SIM_KIND="graphics")
+    graphics(r"import ctypes; ctypes.CDLL(None).prctl(15, b'a) 1 \xff\n\x1b[')")
+    start_job(GPUKEEPER_SIM_KIND="mps")
+    start_job(f"{START}; cache(GIB); call('cuDevicePrimaryCtxReset_v2', 0)")
+    listed = cli.json("processes --gpu 0")
+    assert [p["devices"][0]["kinds"] for p in listed["processes"]] == [
+        ["COMPUTE", "GRAPHICS"],
+        ["MPS"],
+    ]
+    assert listed["processes"][0]["command"] == "a) 1 ???["
+    assert listed["devices"][0]["unattributedBytes"] == str(GIB)
+    assert "(no process)" in cli("processes")
+    assert not api.ListProcesses(parent="devices/1").processes
+
+
+def test_a_list_longer_than_the_first_guess(api, simulate, start_daemon, package):
+    machine = simulate("--memory=80GiB")
+    command = machine.command(package.simulator, "workload", "--live=0")
+    jobs = [subprocess.Popen(command, stdout=subprocess.PIPE) for _ in range(40)]
+    try:
+        assert all(job.stdout.readline() for job in jobs)
+        listed = start_daemon(machine).viewer.ListProcesses().processes
+        assert [process.pid for process in listed] == sorted(job.pid for job in jobs)
+    finally:
+        for job in jobs:
+            job.kill()
+            job.communicate()
+
+
+def test_a_lost_gpu_is_reported_and_never_an_empty_list(api, cli, machine, job):
+    machine.fault(1, "lost")
+    listed = api.ListProcesses()
+    assert ([p.pid for p in listed.processes], listed.devices[1].error.reason) == (
+        [job.pid],
+        "DEVICE_LOST",
+    )
+    assert "GPU 1" in cli.fails("processes", 9)
+    with refused("UNAVAILABLE", "DEVICE_LOST"):
+        api.ListProcesses(parent="devices/1")
+
+
+def test_a_viewer_can_look_but_not_reclaim(daemon, job):
+    assert daemon.viewer.GetProcess(name=job.name).pid == job.pid
+    with refused("PERMISSION_DENIED", "ROLE_REQUIRED"):
+        daemon.viewer.ReclaimMemory(name=job.name)
+
+
+@pytest.mark.parametrize("trusting", [False, True])
+def test_outside_the_hosts_pid_namespace_it_says_so_and_does_not_act(
+    machine, package, new_folder, tmp_path, trusting
+):
+    unshare = ["unshare", "--map-root-user", "--pid", "--kill-child", "--mount-proc"]
+    if subprocess.run([*unshare, "true"], capture_output=True).returncode != 0:
+        pytest.skip("this machine allows no pid namespace")
+    folder = new_folder()
+    flags = ["--listen=", f"--runtime_dir={folder}", f"--trust_pids={trusting}"]
+    cli = Cli(package, str(folder / "api.sock"), tmp_path)
+    command = [*unshare, *machine.command(package.daemon, *flags)]
+    with machine.workload() as job, subprocess.Popen(command, stderr=subprocess.DEVNULL) as daemon:
+        try:
+            wait_until(lambda: cli.run("node").returncode == 0)
+            done = cli.run("processes")
+            assert str(job.pid).encode() in done.stdout
+            assert (b"host's pid namespace" in done.stderr) != trusting
+            if not trusting:
+                for line in ("processes 1", "reclaim 1", "reclaim --gpu 0", "pool trim pid-1"):
+                    assert "UNTRUSTED_PID" in cli.fails(line + " --json", 7)
+        finally:
+            daemon.kill()
+
+
+def test_bad_names(api):
+    for name in (
+        "",
+        "4242",
+        "processes/",
+        "processes/0",
+        "processes/-1",
+        "processes/1-",
+        "processes/1-x",
+        "processes/9999999999",
+        "processes/1/x",
+    ):
+        for call in (api.GetProcess, api.ReclaimMemory):
+            assert outcome(call, name=name).code == "INVALID_ARGUMENT", name
+    assert outcome(api.GetContext, name="devices/0/contexts/pid-x").code == "INVALID_ARGUMENT"
+
+
+def test_run_passes_on_words_signals_and_the_exit_code(cli, daemon, package):
+    words = ["", "--json", "[a,b]", "--timeout", "5", "m", "--"]
+    for line in ("run --", "run", "--timeout 5 m run --allow limits"):
+        assert cli(line, "printf", "%s|", *words) == "|".join(words) + "|"
+    show = "echo $CUDA_INJECTION64_PATH $GPUKEEPER_AGENT_SOCKET $GPUKEEPER_ALLOW; exit 42"
+    done = cli.run("run --allow limits --allow reclaim sh -c", show)
+    assert (done.returncode, done.stdout.decode().split()) == (
+        42,
+        [str(package.agent), str(daemon.agent_socket), "limits,reclaim"],
+    )
+    assert cli.run("run sh -c", "kill -TERM $$").returncode == -signal.SIGTERM
+    assert "No such file" in cli.fails("run absent-program", 127)
+    assert "COMMAND is required" in cli.fails("run --", 2)
+    assert "'all' cannot be allowed" in cli.fails("run --allow all true", 2)
+
+
+def test_run_does_not_displace_a_profiler(package):
+    variables = os.environ | {"CUDA_INJECTION64_PATH": "/opt/profiler.so"}
+    done = subprocess.run([package.cli, "run", "true"], env=variables, capture_output=True)
+    assert (done.returncode, b"/opt/profiler.so" in done.stderr) == (2, True)

@@ -1,0 +1,157 @@
+"""ReclaimMemory's sources and excuses, with stand-ins for PyTorch and CuPy."""
+
+import os
+import signal
+
+import pytest
+
+from support import GIB, MIB, wait_until
+from support.api import enum_name, outcome, refused
+from support.daemon import process_state
+from support.job import START, pestering
+
+WITH = f"{START}; import os, sys, stand_ins, threading, time; allocator = stand_ins."
+TORCH = WITH + "torch(GIB, 2 * GIB)"
+# Releases stop inside the framework until `leave` is set.
+STUCK = """
+inside, leave = threading.Event(), threading.Event()
+allocator.before_release = lambda: (inside.set(), leave.wait())
+"""
+
+
+@pytest.fixture
+def machine(simulate):
+    return simulate("--gpus=2", "--memory=20GiB")
+
+
+def by_kind(process):
+    return {enum_name(s, "kind"): s.released_bytes for s in process.sources if s.released_bytes}
+
+
+@pytest.mark.parametrize(
+    ("framework", "kind"),
+    [
+        ("torch(GIB, 8 * GIB)", "PYTORCH"),
+        ("torch(GIB, 8 * GIB, 'cudaMallocAsync')", "POOL"),
+        ("cupy(GIB, 8 * GIB)", "CUPY"),
+    ],
+)
+def test_each_framework_gives_back_during_a_capture(api, machine, start_job, framework, kind):
+    job = start_job(WITH + framework)
+    modules = job("capture = Capture(); sorted(sys.modules)")
+    before = machine.used_bytes()
+    assert api.ReclaimMemory(name=job.name, validate_only=True).released_bytes >= 8 * GIB
+    assert machine.used_bytes() == before
+    (done,) = api.ReclaimMemory(name=job.name).processes
+    assert by_kind(done) == {kind: 8 * GIB}
+    assert (
+        before - machine.used_bytes() == done.used_bytes_before - done.used_bytes_after == 8 * GIB
+    )
+    assert job("capture.replays(), holds(allocator.address), sorted(sys.modules)") == [
+        True,
+        True,
+        modules,
+    ]
+
+
+def test_a_gpu_is_reclaimed_only_from_those_that_allow_it(api, machine, start_job):
+    code = f"{START}; cache(GIB); start(1); cache(2 * GIB, device=1)"
+    willing, stopped = (start_job(code, GPUKEEPER_ALLOW="reclaim") for _ in range(2))
+    unwilling, plain = start_job(code), start_job(code, agent=False)
+    os.kill(stopped.pid, signal.SIGSTOP)
+    wait_until(lambda: process_state(stopped.pid) == "T")
+    done = api.ReclaimMemory(name="devices/0")
+    os.kill(stopped.pid, signal.SIGCONT)
+    assert done.released_bytes == GIB
+    assert {p.name.partition("-")[0]: p.error.reason for p in done.processes} == {
+        willing.name: "",
+        stopped.name: "AGENT_UNRESPONSIVE",
+        unwilling.name: "NOT_ALLOWED",
+        plain.name: "NO_AGENT",
+    }
+    assert api.ReclaimMemory(name=willing.name).released_bytes == 2 * GIB
+    assert api.ReclaimMemory(name=unwilling.name).released_bytes == 3 * GIB
+
+
+def test_it_says_why_it_freed_nothing(api, start_job):
+    assert api.ReclaimMemory(name="devices/0").note == "No process uses the GPU."
+    for code, why in (
+        (START, "Nothing is cached"),
+        (WITH + "torch(MIB, 0, 'pluggable')", "custom allocator"),
+        (TORCH + "; allocator.before_release = lambda: 1 / 0", "ZeroDivisionError"),
+        (WITH + "cupy(MIB, MIB); allocator.free_all_blocks('null')", "streams other than"),
+        (f"{START}; get('cuMemAllocAsync', 1, None)", "32 MiB piece"),
+    ):
+        done = api.ReclaimMemory(name=start_job(code).name)
+        assert (done.released_bytes, why in done.note) == (0, True), done
+
+
+def test_a_framework_on_the_second_gpu_gets_no_context_on_the_first(api, machine, start_job):
+    job = start_job(TORCH.replace("start()", "start(1)"))
+    job("allocator.before_release = lambda: globals().update(seen=get('cuCtxGetDevice'))")
+    assert api.ReclaimMemory(name=job.name).released_bytes == 2 * GIB
+    job("managed(MIB)")
+    buffer = api.ListBuffers(parent=f"devices/1/contexts/pid-{job.pid}").buffers[0].name
+    with refused("NOT_FOUND", saying="no primary context"):
+        api.PrefetchBuffer(name=buffer, location="devices/0")
+    assert (job("seen"), machine.used_bytes(0)) == (1, 0)
+
+
+def test_only_a_reclaim_needs_the_gil_and_it_does_not_wait_for_long(api, start_job):
+    job = start_job(TORCH + "; cache(GIB); import ctypes")
+    # Through PyDLL, these keep the GIL until the next line comes.
+    job.send("libc = ctypes.PyDLL(None); libc.write(1, b'1\\n', 2); libc.read(0, b'xx', 1)")
+    assert job.receive() == 1
+    process = api.GetProcess(name=job.name)
+    assert (process.reclaimable_bytes, process.may_have_more_reclaimable) == (GIB, True)
+    (done,) = api.ReclaimMemory(name=job.name).processes
+    assert by_kind(done) == {"POOL": GIB}
+    assert "GIL" in api.ReclaimMemory(name=job.name).note
+    assert not api.GetProcess(name=job.name).HasField("reclaimable_bytes")
+    print(file=job.process.stdin, flush=True)
+    job.receive()
+    # The request that gave up has released nothing since.
+    assert api.ReclaimMemory(name=job.name).released_bytes == 2 * GIB
+
+
+def test_exit_and_fork_wait_for_a_release_that_is_under_way(api, start_job):
+    for ending in ("os.fork() or os._exit(0)", "atexit._run_exitfuncs()"):
+        job = start_job(TORCH + STUCK + "import atexit, warnings; warnings.simplefilter('ignore')")
+        assert "has begun and not ended" in api.ReclaimMemory(name=job.name, timeout=2).note
+        assert (
+            job(f"threading.Timer(0.2, leave.set).start(); {ending}; allocator.free_bytes()") == 0
+        )
+
+
+def test_a_reclaim_at_interpreter_shutdown_leaves_the_frameworks_alone(api, start_job):
+    job = start_job(
+        TORCH
+        + "; import atexit; atexit.register(lambda: print(1, flush=True) or signal.sigwait([signal.SIGUSR1]))"
+    )
+    job("import signal; signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])")
+    job.process.stdin.close()
+    assert job.receive() == 1
+    note = api.ReclaimMemory(name=job.name).note
+    os.kill(job.pid, signal.SIGUSR1)
+    assert "main thread has ended" in note
+
+
+def test_a_request_that_still_waits_for_the_gil_at_shutdown_does_no_harm(api, start_job):
+    for _ in range(10):
+        job = start_job(TORCH + "; sys.setswitchinterval(5)")
+        with pestering(api, job, only=[("ReclaimMemory", {"name": job.name})]) as outcomes:
+            wait_until(lambda: len(outcomes) > 3)
+            job.finish()
+
+
+def test_a_callback_that_never_returns_stalls_nothing_else(api, package, start_job):
+    job = start_job(TORCH + STUCK)
+    job(f"""
+import ctypes
+callback = ctypes.CFUNCTYPE(c_uint64, ctypes.c_void_p, c_int, c_int)(lambda *_: leave.wait())
+ctypes.CDLL("{package.agent}").gpukeeper_agent_register_release(b"stuck", callback, None)
+allocator.before_release = lambda: None
+""")
+    (done,) = api.ReclaimMemory(name=job.name, timeout=3).processes
+    assert (by_kind(done), "not ended" in done.sources[0].note) == ({"PYTORCH": 2 * GIB}, True)
+    assert outcome(api.ListPools, parent=job.context).pools

@@ -1,0 +1,12 @@
+"""Runs the Python that it is sent, a JSON string to a line. It knows nothing of gpukeeper."""
+
+import ast
+import json
+import sys
+
+names = {"MIB": 2**20, "GIB": 2**30}
+for line in sys.stdin:
+    code = ast.parse(json.loads(line))
+    last = code.body.pop().value if isinstance(code.body[-1], ast.Expr) else ast.Constant(None)
+    exec(compile(code, "<sent>", "exec"), names)
+    print(json.dumps(eval(ast.unparse(last), names), default=str), flush=True)

@@ -1,0 +1,56 @@
+"""The parts of PyTorch and CuPy that the agent uses, for the simulator, where neither runs."""
+
+import atexit  # noqa: F401 (both frameworks load it)
+import contextlib
+import sys
+from types import SimpleNamespace
+
+import driver
+
+
+class Allocator:
+    """Keeps freed blocks by stream, and frees them with the driver when asked."""
+
+    def __init__(self, live, cached):
+        self.live = live
+        self.address = driver.filled(live)
+        self.blocks = {stream: (driver.filled(size), size) for stream, size in cached.items()}
+        self.before_release = lambda: None
+
+    def free_bytes(self):
+        return sum(size for _, size in self.blocks.values())
+
+    def total_bytes(self):
+        return self.live + self.free_bytes()
+
+    def free_all_blocks(self, stream=None):
+        self.before_release()
+        for key in [key for key in self.blocks if stream in (None, key)]:
+            driver.call("cuMemFree_v2", self.blocks.pop(key)[0])
+
+
+def torch(live, cached, backend="native"):
+    allocator = Allocator(live, {"null": cached} if backend == "native" else {})
+    if backend == "cudaMallocAsync":
+        driver.cache(cached)
+        allocator.before_release = lambda: driver.call("cuCtxSynchronize")
+
+    def stats(_device):
+        sizes = {"reserved": allocator.total_bytes(), "active": live, "inactive_split": 0}
+        return {f"{kind}_bytes": {"all": {"current": size}} for kind, size in sizes.items()}
+
+    cuda = SimpleNamespace(
+        is_initialized=lambda: True,
+        get_allocator_backend=lambda: backend,
+        memory_stats_as_nested_dict=stats,
+        empty_cache=allocator.free_all_blocks,
+    )
+    sys.modules["torch"] = SimpleNamespace(cuda=cuda)
+    return allocator
+
+
+def cupy(live, cached):
+    allocator = Allocator(live, {"null": cached, "captured": 2**21})
+    cuda = SimpleNamespace(Device=contextlib.nullcontext, Stream=SimpleNamespace(null="null"))
+    sys.modules["cupy"] = SimpleNamespace(cuda=cuda, get_default_memory_pool=lambda: allocator)
+    return allocator
