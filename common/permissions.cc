@@ -1,16 +1,17 @@
 #include "common/permissions.h"
 
 #include <algorithm>
-#include <cctype>
 #include <ranges>
 
 namespace gpukeeper {
 
 Permissions Permissions::Parse(std::string_view text) {
-  std::string plain;
-  for (const unsigned char c : text)
-    plain +=
-        std::isspace(c) != 0 ? ',' : static_cast<char>(c >= 'A' && c <= 'Z' ? c - 'A' + 'a' : c);
+  std::string plain(text);
+  for (char& c : plain) {
+    // Not by the locale, which is the workload's.
+    if (c >= 'A' && c <= 'Z') c += 'a' - 'A';
+    if (std::string_view(" \t\r\n").contains(c)) c = ',';
+  }
   Permissions permissions;
   for (const auto part : plain | std::views::split(',')) {
     const std::string_view word(part);

@@ -11,7 +11,7 @@ namespace {
 // `parse` returns a std::expected, whose error becomes the option's.
 template <typename Set, typename Parse>
 CLI::Option* AddParsed(CLI::App& app, const std::string& name, const Set& set,
-                       const std::string& help, Parse parse) {
+                       const std::string& help, const Parse& parse) {
   const auto take = [=](const std::string& text) {
     const auto value = parse(text);
     if (!value) throw CLI::ValidationError(name, value.error());

@@ -87,7 +87,7 @@ absl::Status Show(Invocation& cli, const Target& target) {
 
 // Makes a call that takes only the context's name, and says that it is `done`.
 template <typename Request, typename Response>
-Action Doing(std::shared_ptr<Arguments> arguments,
+Action Doing(const std::shared_ptr<Arguments>& arguments,
              Future<Response> (Client::*call)(const Request&, const CallOptions&) const,
              const char* done) {
   return [=](Invocation& cli) -> absl::Status {

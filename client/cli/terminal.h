@@ -10,7 +10,7 @@
 
 namespace gpukeeper::cli {
 
-enum class Color { kPlain, kBold = 1, kRed = 31, kGreen = 32, kYellow = 33 };
+enum class Color { kPlain = 0, kBold = 1, kRed = 31, kGreen = 32, kYellow = 33 };
 
 struct Cell {
   // NOLINTBEGIN(google-explicit-constructor): so that rows read as lists of text.

@@ -86,6 +86,8 @@ Result<TrimResult> PoolTable::Trim(const std::string& id, uint64_t keep_bytes) c
 }
 
 Result<PoolInfo> PoolTable::MakeCurrent(const std::string& id) const {
+  // Setting it could undo a change that the workload has just made.
+  if (id == kCurrentPool) return Get(id);
   GK_ASSIGN(const Named named, Find(id));
   GK_ASSIGN(const Named current, Find(std::string(kCurrentPool)));
   if (current.id == kCurrentPool && current.pool != named.pool) {

@@ -3,8 +3,10 @@
 #include <ranges>
 
 #include "core/base/text_file.h"
+#include "core/cuda/pool_drain.h"
 #include "core/cuda/stream.h"
 #include "server/agent/python.h"
+#include "server/agent/quiet_thread.h"
 #include "server/agent/registry.h"
 #include "server/agent/unwind_guard.h"
 #include "server/agent/workload_pools.h"
@@ -111,6 +113,14 @@ Releases FromPython(const Devices& devices, bool dry_run, const Errand::Begin& b
   return {{.source = Release::Source::kPython, .note = "Python could not run the agent's code."}};
 }
 
+Result<uint64_t> Empty(const cuda::Device& device, const cuda::PoolRef& pool) {
+  GK_ASSIGN(const uint64_t trimmed, pool.Trim());
+  const Result<uint64_t> drained = cuda::ShareActivePrimaryContext(device).and_then(
+      [&](const cuda::ContextRef& context) { return cuda::DrainPool(pool, context); });
+  if (!drained) Log(drained.error().message);
+  return trimmed + drained.value_or(0);
+}
+
 Result<> FromPools(const ActiveDevice& active, bool dry_run, Releases& releases) {
   const WorkloadPools pools(*active.device);
   GK_ASSIGN(const std::vector<PoolInfo> all, pools.table.List());
@@ -118,13 +128,13 @@ Result<> FromPools(const ActiveDevice& active, bool dry_run, Releases& releases)
     const uint64_t cached = pool.usage.cached_bytes();
     Release release{active.properties.uuid, Release::Source::kPool, pool.id, cached, cached};
     if (!dry_run && cached > 0) {
-      GK_ASSIGN(const TrimResult trimmed, pools.table.Trim(pool.id, 0));
-      release.released_bytes = trimmed.released_bytes;
+      GK_ASSIGN(const PoolTable::Named named, pools.table.Find(pool.id));
+      GK_ASSIGN(release.released_bytes, Empty(*active.device, named.pool));
     }
     if (release.released_bytes < cached)
       release.note =
-          "A pool keeps each 32 MiB piece that holds live memory, or a free that the process has "
-          "not yet waited for.";
+          "A pool keeps each 32 MiB piece that holds live memory or a free that is still queued, "
+          "and may keep up to 64 MiB more.";
     releases.push_back(std::move(release));
   }
   return {};

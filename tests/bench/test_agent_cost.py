@@ -11,7 +11,13 @@ from support import KIB, MIB
 
 pytestmark = pytest.mark.timeout(300)
 
-TIMED = "import time\ndef timed(work):\n  began = time.perf_counter(); work(); return time.perf_counter() - began\n"
+TIMED = """
+import time
+def timed(work):
+    began = time.perf_counter()
+    work()
+    return time.perf_counter() - began
+"""
 STEPS = """
 import torch
 model = torch.nn.Sequential(*[torch.nn.Linear(2048, 2048) for _ in range(4)]).cuda()
@@ -56,7 +62,8 @@ def test_start_up(package, start_job, report):
         seconds(f"ctypes.CDLL('{package.agent}').InitializeInjection()") for _ in range(15)
     )
     report(
-        f"cuInit: {1000 * without:.1f} ms, with the agent {1000 * with_agent:.1f}; the agent's start alone {1000 * alone:.2f}"
+        f"cuInit: {1000 * without:.1f} ms, with the agent {1000 * with_agent:.1f}; "
+        f"the agent's start alone {1000 * alone:.2f}"
     )
     assert alone < 0.005
 
@@ -87,6 +94,7 @@ def test_step_time(start_job, report):
     cpu = agents_cpu_seconds(jobs[1]) - cpu
     ratio = median(with_agent / without for without, with_agent in pairs)
     report(
-        f"a step of {100 * median(pair[0] for pair in pairs):.2f} ms takes {ratio:.4f} times as long with the agent, whose thread ran {1e6 * cpu:.0f} us"
+        f"a step of {100 * median(pair[0] for pair in pairs):.2f} ms takes {ratio:.4f} times "
+        f"as long with the agent, whose thread ran {1e6 * cpu:.0f} us"
     )
     assert ratio < 1.005

@@ -143,17 +143,31 @@ def test_no_other_call_breaks_a_capture(api, job):
         assert job("capture.replays()"), method
 
 
+def test_frees_that_nobody_has_waited_for_are_reclaimed_too(api, machine, job):
+    job("live = get('cuMemAllocAsync', GIB, None); call('cuMemsetD8_v2', live, 7, 4096)")
+    job("capture = Capture(after_freeing=2 * GIB)")
+    pool = f"{job.context}/pools/default"
+    before = machine.used_bytes()
+    assert api.TrimPool(name=pool).released_bytes == 0
+    assert (
+        api.ReclaimMemory(name=job.name).released_bytes == 2 * GIB == before - machine.used_bytes()
+    )
+    assert api.GetPool(name=pool).reserved_peak_bytes == 3 * GIB
+    assert job("capture.replays(), holds(live)") == [True, True]
+
+
 CHURN = {
-    "buffers": "address = managed(MIB + 1); time.sleep(random.random() / 200); call('cuMemFree_v2', address)",
+    "buffers": "address = managed(MIB + 1); linger(5); call('cuMemFree_v2', address)",
     "pools": "pool = cache(MIB, new_pool()); call('cuDeviceSetMemPool', 0, pool); "
-    "time.sleep(random.random() / 2000); call('cuMemPoolDestroy', pool)",
-    "contexts": "time.sleep(random.random() / 50); call('cuDevicePrimaryCtxRelease_v2', 0); start()",
+    "linger(0.5); call('cuMemPoolDestroy', pool)",
+    "contexts": "linger(200); call('cuDevicePrimaryCtxRelease_v2', 0); start()",
 }
 
 
 @pytest.mark.parametrize("what", CHURN)
 def test_the_workload_may_free_what_a_call_looks_at(api, start_job, what):
     job = start_job("import random, time; from driver import *; call('cuInit', 0)")
+    job("def linger(ms): time.sleep(random.random() * ms / 1000)")
     job(f"def step(): {CHURN[what]}\nchurn = Repeating(step)")
     with pestering(api, job) as outcomes:
         wait_until(lambda: len(outcomes) > 2000 and job("churn.rounds") > 10, 90)

@@ -52,7 +52,8 @@ def test_context_commands(cli, api):
 
 def test_limits_commands(cli, api, context):
     shown = cli(
-        "limits set test --stack-size 4097 --malloc-heap-size 16Mi --device-runtime-pending-launch-count 4096"
+        "limits set test --stack-size 4097 --malloc-heap-size 16Mi "
+        "--device-runtime-pending-launch-count 4096"
     )
     assert "the driver made 4112 of 4097" in shown
     limits = api.GetLimits(name=f"{context}/limits")

@@ -16,7 +16,6 @@ import torch
 live = torch.full((GIB,), 7, dtype=torch.uint8, device="cuda")
 def fill():
     torch.empty(8 * GIB, dtype=torch.uint8, device="cuda")
-    torch.cuda.synchronize()
 """
 CUPY = """
 import cupy
@@ -25,12 +24,10 @@ def fill():
     cupy.empty(8 * GIB, "uint8")
 """
 JAX = """
-import jax.numpy as jnp, driver
+import jax.numpy as jnp
 live = jnp.full(GIB, 7, "uint8").block_until_ready()
 def fill():
     jnp.zeros(2 * GIB, "float32").block_until_ready().delete()
-    driver.start()
-    driver.call("cuCtxSynchronize")
 """
 ALLOCATORS = {
     "native": {},
@@ -79,7 +76,8 @@ def test_the_cache_comes_back_and_the_data_stays(api, machine, start_with, repor
         assert done.used_bytes_before - done.used_bytes_after == pytest.approx(fall, abs=2 * MIB)
         assert {enum_name(s, "kind") for s in done.sources if s.released_bytes} == {kind}
     report(
-        f"{case}: released {done.released_bytes // MIB} MiB, nvidia-smi fell by {fall // MIB}, in {', '.join(times)} ms"
+        f"{case}: released {done.released_bytes // MIB} MiB, nvidia-smi fell by {fall // MIB}, "
+        f"in {', '.join(times)} ms"
     )
     assert job("fill(); sorted(sys.modules)") == modules
     assert api.ReclaimMemory(name=job.name, validate_only=True).released_bytes >= 0.95 * 8 * GIB
@@ -102,7 +100,8 @@ def test_training_with_graphs_ends_on_the_same_loss(api, start_with, report, all
     job.finish()
     released = sum(getattr(result, "released_bytes", 0) for _, result in outcomes)
     report(
-        f"training, {allocator}: loss {loss}, alone {expected}; {len(outcomes)} calls of {len(kinds)} kinds released {released // GIB} GiB"
+        f"training, {allocator}: loss {loss}, alone {expected}; "
+        f"{len(outcomes)} calls of {len(kinds)} kinds released {released // GIB} GiB"
     )
     assert (loss, failures(outcomes), len(kinds)) == (expected, set(), 16)
     assert len(outcomes) >= 500
@@ -125,8 +124,8 @@ def test_pytorch_forks_and_exits_while_it_is_reclaimed(api, start_with):
 
 
 def test_advice_on_a_managed_cupy_array_shows_inside(api, start_with):
-    code = "import cupy, driver; cupy.cuda.set_allocator(cupy.cuda.malloc_managed); array = cupy.arange(1000)"
-    job = start_with("cupy", code)
+    code = "import cupy, driver; cupy.cuda.set_allocator(cupy.cuda.malloc_managed)"
+    job = start_with("cupy", code + "; array = cupy.arange(1000)")
     read = "driver.advice(array.data.ptr, array.nbytes)"
     assert job(read) == [0, -2, -2]
     (name,) = [b.name for b in api.ListBuffers(parent=job.context).buffers if b.size_bytes == 8000]
@@ -139,10 +138,8 @@ def test_advice_on_a_managed_cupy_array_shows_inside(api, start_with):
 
 def test_cupy_keeps_what_a_graph_may_use_and_its_capture_survives(api, start_with):
     job = start_with("cupy", CUPY + "x = cupy.ones(4 * MIB, 'float32'); x += (x + 1) * 0; fill()")
-    job(
-        "stream = cupy.cuda.Stream(non_blocking=True); cupy.cuda.Device().synchronize(); stream.use()"
-    )
-    job("stream.begin_capture(); x += (x + 1) * 2")
+    job("stream = cupy.cuda.Stream(non_blocking=True); cupy.cuda.Device().synchronize()")
+    job("stream.use(); stream.begin_capture(); x += (x + 1) * 2")
     (done,) = api.ReclaimMemory(name=job.name).processes
     (source,) = [source for source in done.sources if enum_name(source, "kind") == "CUPY"]
     assert source.released_bytes >= 8 * GIB

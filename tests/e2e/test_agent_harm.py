@@ -212,7 +212,8 @@ def test_a_process_has_one_connection_however_many_it_opens(api, daemon, hello, 
 
 def test_a_connection_does_not_outlive_its_process(api, daemon, hello, package):
     with socket.socket(socket.AF_UNIX) as link:
-        code = f"import os, socket; link = socket.socket(fileno={link.fileno()}); link.connect('{daemon.agent_socket}'); "
+        code = f"import os, socket; link = socket.socket(fileno={link.fileno()}); "
+        code += f"link.connect('{daemon.agent_socket}'); "
         code += f"link.send({hello}); link.recv(99); print(os.getpid())"
         pid = int(output_of(python_command(package, "-c", code), pass_fds=[link.fileno()]))
         assert not api.ListContexts(parent="devices/-").contexts

@@ -19,10 +19,11 @@ BLOCK = re.compile(r"(<!-- not run: [^\n]* -->\n)?```sh\n(.*?)```", re.S)
 
 # Each page that has commands, and some of what they print.
 PAGES = {
-    "README.md": ["Released 512 MiB", '"free_bytes"', '"released_bytes": "536870912"'],
+    "README.md": ["Released 8 GiB", '"free_bytes"', '"released_bytes": "536870912"'],
     "docs/cli.md": ["Last prefetched to", '"freeBytes"'],
     "docs/client.md": ["came back intact", "[  PASSED  ] 1 test."],
     "docs/simulator.md": ['"fault": "lost"'],
+    "docs/workloads.md": ["Would release at most 2 GiB", "Released 2 GiB"],
     "docs/stubs.md": ["bytes free"],
 }
 
@@ -70,7 +71,10 @@ def shell(package, new_folder, monkeypatch):
     try:
         wait_until(lambda: " list\n" in log.read_text() or process.poll() is not None, 100)
         wait_until(lambda: "is ready" in log.read_text())
-        yield Shell(folder, log.read_text())
+        shell = Shell(folder, log.read_text())
+        # The sample job may have started before the daemon listened.
+        wait_until(lambda: " yes " in shell.paste("gpukeeper processes"))
+        yield shell
     finally:
         process.terminate()
         process.wait(20)
@@ -109,8 +113,9 @@ def test_a_page_works_as_pasted(shell, request, page, expected):
         assert output.count(text) >= (2 if page == "docs/client.md" else 1), output
 
 
-def test_the_clients_sample_compiles(package):
-    (sample,) = re.findall(r"```cpp\n(.*?)```", (ROOT / "docs/client.md").read_text(), re.S)
+@pytest.mark.parametrize("page", ["client.md", "workloads.md"])
+def test_a_pages_sample_compiles(package, page):
+    (sample,) = re.findall(r"```cpp\n(.*?)```", (ROOT / "docs" / page).read_text(), re.S)
     flags = ["-std=c++17", "-fsyntax-only", f"-I{package.root}/include", "-xc++", "-"]
     output_of([toolchain_compiler(), *flags], input=sample)
 

@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from support import GIB, MIB, wait_until
+from support import GIB, wait_until
 from support.api import enum_name, outcome, refused
 from support.daemon import process_state
 from support.job import START, pestering
@@ -124,10 +124,8 @@ def test_exit_and_fork_wait_for_a_release_that_is_under_way(api, start_job):
 
 
 def test_a_reclaim_at_interpreter_shutdown_leaves_the_frameworks_alone(api, start_job):
-    job = start_job(
-        TORCH
-        + "; import atexit; atexit.register(lambda: print(1, flush=True) or signal.sigwait([signal.SIGUSR1]))"
-    )
+    job = start_job(TORCH + "; import atexit")
+    job("atexit.register(lambda: print(1, flush=True) or signal.sigwait([signal.SIGUSR1]))")
     job("import signal; signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])")
     job.process.stdin.close()
     assert job.receive() == 1

@@ -68,9 +68,11 @@ def cache(size, pool=None, device=0):
 class Capture:
     """Begins a graph capture in the strictest mode."""
 
-    def __init__(self):
+    def __init__(self, after_freeing=0):
         self.address = filled(4096, 0)
         self.stream = get("cuStreamCreate", 1)
+        if after_freeing:
+            call("cuMemFreeAsync", get("cuMemAllocAsync", after_freeing, self.stream), self.stream)
         call("cuStreamBeginCapture_v2", self.stream, 0)
 
     def replays(self):

@@ -192,8 +192,8 @@ CUresult cuStreamDestroy(CUstream stream) {
 
 CUresult cuStreamSynchronize(CUstream stream) {
   if (const CUresult status = CheckCaptures(); status != CUDA_SUCCESS) return status;
-  return WithStream(stream, [](const Process& process, Context&) {
-    process.SynchronizePools();
+  return WithStream(stream, [&](const Process& process, Context&) {
+    process.SynchronizePools(stream);
     return CUDA_SUCCESS;
   });
 }

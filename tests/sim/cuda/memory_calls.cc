@@ -66,7 +66,7 @@ CUresult cuMemFreeAsync(CUdeviceptr address, CUstream stream) {
     if (address == 0) return CUDA_SUCCESS;
     const auto freed = process.allocations.extract(address);
     if (freed.empty()) return CUDA_ERROR_INVALID_VALUE;
-    if (freed.mapped().pool) freed.mapped().pool->Free(freed.mapped().size);
+    if (freed.mapped().pool) freed.mapped().pool->Free(freed.mapped().size, stream);
     return CUDA_SUCCESS;
   });
 }
@@ -76,6 +76,7 @@ CUresult cuMemFree(CUdeviceptr address) {
   return cuMemFreeAsync(address, nullptr);
 }
 
+// NOLINTNEXTLINE(readability-non-const-parameter): the vendor's signature.
 CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute* attributes, void** values,
                                 CUdeviceptr address) {
   return WithProcess([&](Process& process) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <ranges>
 
 namespace gpukeeper::sim {
 namespace {
@@ -31,25 +32,30 @@ bool Pool::Allocate(uint64_t bytes) {
   if (needed < bytes || (max_size_ > 0 && needed > max_size_)) return false;
   if (needed > reserved_.bytes() && !reserved_.Resize(needed)) return false;
   used_ += bytes;
-  freed_unseen_ -= std::min(freed_unseen_, bytes);
+  for (uint64_t& unseen : freed_unseen_ | std::views::values) {
+    const uint64_t reused = std::min(unseen, bytes);
+    unseen -= reused;
+    bytes -= reused;
+  }
   used_peak_ = std::max(used_peak_, used_);
   reserved_peak_ = std::max(reserved_peak_, reserved_.bytes());
   return true;
 }
 
-void Pool::Free(uint64_t bytes) {
+void Pool::Free(uint64_t bytes, CUstream stream) {
   used_ -= bytes;
-  freed_unseen_ += bytes;
+  freed_unseen_[stream] += bytes;
   if (retired_) Synchronize();
 }
 
 void Pool::Trim(uint64_t keep_bytes) {
-  const uint64_t kept = std::max(keep_bytes, used_ + freed_unseen_);
+  const uint64_t kept = std::max(
+      keep_bytes, std::ranges::fold_left(freed_unseen_ | std::views::values, used_, std::plus()));
   if (kept < reserved_.bytes()) reserved_.Resize(RoundUp(kept, kStepBytes));
 }
 
-void Pool::Synchronize() {
-  freed_unseen_ = 0;
+void Pool::Synchronize(std::optional<CUstream> stream) {
+  std::erase_if(freed_unseen_, [&](const auto& entry) { return !stream || entry.first == stream; });
   // A trim stops above what it keeps, but the threshold is never exceeded.
   Trim(release_threshold_ / kStepBytes * kStepBytes);
 }

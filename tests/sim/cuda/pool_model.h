@@ -5,6 +5,8 @@
 
 #include <array>
 #include <cstdint>
+#include <map>
+#include <optional>
 
 #include "tests/sim/cuda/memory_model.h"
 
@@ -22,10 +24,11 @@ class Pool {
   bool exportable() const { return exportable_; }
 
   bool Allocate(uint64_t bytes);
-  void Free(uint64_t bytes);
+  void Free(uint64_t bytes, CUstream stream);
   void Trim(uint64_t keep_bytes);
-  // The host has seen every free complete, and the release threshold applies.
-  void Synchronize();
+  // The host has seen the frees of one stream or of all complete, and the release threshold
+  // applies.
+  void Synchronize(std::optional<CUstream> stream = std::nullopt);
   // It keeps only what is allocated from here on.
   void Retire();
 
@@ -39,7 +42,7 @@ class Pool {
   bool retired_ = false;
   uint64_t used_ = 0;
   // Freed in stream order. It can be reused at once, but not given back until a synchronize.
-  uint64_t freed_unseen_ = 0;
+  std::map<CUstream, uint64_t> freed_unseen_;
   uint64_t reserved_peak_ = 0;
   uint64_t used_peak_ = 0;
   uint64_t release_threshold_ = 0;

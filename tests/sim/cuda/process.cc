@@ -106,8 +106,9 @@ void Process::Deactivate(Context& context) {
   node->RemoveContext(context.gpu);
 }
 
-void Process::SynchronizePools() const {
-  for (const std::shared_ptr<Pool>& pool : pools.objects | std::views::values) pool->Synchronize();
+void Process::SynchronizePools(std::optional<CUstream> stream) const {
+  for (const std::shared_ptr<Pool>& pool : pools.objects | std::views::values)
+    pool->Synchronize(stream);
 }
 
 Allocation* Process::FindAllocation(CUdeviceptr address, uint64_t bytes) {

@@ -112,7 +112,7 @@ struct Process {
   CUresult Init();
   CUresult Activate(Context& context) const;
   void Deactivate(Context& context);
-  void SynchronizePools() const;
+  void SynchronizePools(std::optional<CUstream> stream = std::nullopt) const;
 
   // The allocation that holds all of a range that is not empty.
   Allocation* FindAllocation(CUdeviceptr address, uint64_t bytes);

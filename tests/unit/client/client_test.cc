@@ -23,16 +23,18 @@ class ClientTest : public testing::Test {
     v1::Buffer buffer;
     buffer.set_size_bytes(size);
     ON_CALL(*mock, GetBuffer).WillByDefault(Return(buffer));
-    ON_CALL(*mock, WriteBuffer).WillByDefault([this](const v1::WriteBufferRequest& request, auto) {
-      EXPECT_LE(request.data().size(), 1 << 20);
-      stored.replace(request.offset_bytes(), request.data().size(), request.data());
-      return v1::WriteBufferResponse();
-    });
-    ON_CALL(*mock, ReadBuffer).WillByDefault([this](const v1::ReadBufferRequest& request, auto) {
-      v1::ReadBufferResponse response;
-      response.set_data(stored.substr(request.offset_bytes(), request.length_bytes()));
-      return response;
-    });
+    ON_CALL(*mock, WriteBuffer)
+        .WillByDefault([this](const v1::WriteBufferRequest& request, const auto&) {
+          EXPECT_LE(request.data().size(), 1 << 20);
+          stored.replace(request.offset_bytes(), request.data().size(), request.data());
+          return v1::WriteBufferResponse();
+        });
+    ON_CALL(*mock, ReadBuffer)
+        .WillByDefault([this](const v1::ReadBufferRequest& request, const auto&) {
+          v1::ReadBufferResponse response;
+          response.set_data(stored.substr(request.offset_bytes(), request.length_bytes()));
+          return response;
+        });
   }
 
   ContextHandle OwnContext(const std::string& name) {

@@ -62,22 +62,26 @@ TEST_F(AsyncTest, TurnsComeInOrderAndTheLineIsBounded) {
 TEST_F(AsyncTest, AChannelClosesOnAPeerThatBreaksTheProtocol) {
   const wire::Frame hello = wire::Encode(wire::HelloT{.protocol_version = 99});
   const wire::Frame reply = wire::Encode(wire::ToReply(1, wire::ToAnswer()));
-  const auto stays_open = [&](const std::vector<wire::Frame>& script) {
+  const auto is_answered = [&](const std::vector<wire::Frame>& script) {
     Channel::Socket ours(loop);
     Channel::Socket theirs(loop);
     asio::local::connect_pair(ours, theirs);
-    for (const wire::Frame& frame : script) Must(wire::Send(theirs.native_handle(), frame));
-    theirs.shutdown(asio::socket_base::shutdown_send);
+    Must(wire::Send({theirs.native_handle()}, script[0]));
+    // The rest follows the request.
+    theirs.async_wait(asio::socket_base::wait_read, [&](std::error_code) {
+      std::ignore = wire::Send({theirs.native_handle()}, script[1]);
+      shutdown(theirs.native_handle(), SHUT_WR);
+    });
     const auto channel = Channel::Open(loop, std::move(ours));
     const bool answered = Finish([&] { return channel->Call("", {}, kNoDeadline); }).has_value();
-    EXPECT_EQ(answered, channel->is_open());
+    EXPECT_FALSE(Finish([&] { return channel->closed().Wait(kNoDeadline); }));
     return answered;
   };
-  EXPECT_TRUE(stays_open({hello, reply}));
-  EXPECT_FALSE(stays_open({reply, reply}));
-  EXPECT_FALSE(stays_open({hello, wire::Encode(wire::ToReply(2, wire::ToAnswer()))}));
-  EXPECT_FALSE(stays_open({hello, {0xff, 0xff, 0xff, 0xff}}));
-  EXPECT_FALSE(stays_open({hello, {reply.begin(), reply.end() - 1}}));
+  EXPECT_TRUE(is_answered({hello, reply}));
+  EXPECT_FALSE(is_answered({reply, reply}));
+  EXPECT_FALSE(is_answered({hello, wire::Encode(wire::ToReply(2, wire::ToAnswer()))}));
+  EXPECT_FALSE(is_answered({hello, {0xff, 0xff, 0xff, 0xff}}));
+  EXPECT_FALSE(is_answered({hello, {reply.begin(), reply.end() - 1}}));
 }
 
 }  // namespace
