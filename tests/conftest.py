@@ -1,4 +1,5 @@
 import contextlib
+import importlib.util
 import shutil
 import tempfile
 from pathlib import Path
@@ -114,3 +115,19 @@ def start_job(machine, daemon):
 def job(start_job):
     """A workload with the agent, and a context on CUDA's first GPU."""
     return start_job()
+
+
+@pytest.fixture
+def start_with(machine, start_job):
+    """As start_job, for code that needs a framework's module."""
+
+    def start(module, code, **variables):
+        if machine.simulated:
+            pytest.skip("the CUDA runtime does not run on the simulator")
+        if not importlib.util.find_spec(module):
+            pytest.skip(f"{module} is not installed")
+        job = start_job(code, **variables)
+        job.may_log = True
+        return job
+
+    return start

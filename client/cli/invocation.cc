@@ -3,6 +3,7 @@
 #include <format>
 #include <iostream>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "client/cli/exit_code.h"
@@ -85,12 +86,19 @@ absl::StatusOr<std::string> Invocation::FindContext(const Target& target) {
   if (matches.size() == 1) return matches[0];
   if (matches.empty() && target.path.starts_with("pid-")) {
     // The daemon knows why: the process has ended, lacks the agent, or has no context.
+    v1::GetProcessRequest owner;
+    owner.set_name("processes/" + target.path.substr(target.path.find('-') + 1));
+    ABSL_ASSIGN_OR_RETURN(const v1::Process process, Await(client_.AsyncGetProcess(owner)));
+    ABSL_RETURN_IF_ERROR(Trouble(process.agent()));
     v1::GetContextRequest missing;
     ABSL_ASSIGN_OR_RETURN(const std::string gpu, FindGpu("0"));
     missing.set_name(gpu + "/contexts/" + target.path);
     ABSL_ASSIGN_OR_RETURN(const v1::Context found, Await(client_.AsyncGetContext(missing)));
     return found.name();
   }
+  if (matches.empty() && std::ranges::all_of(target.path, absl::ascii_isdigit))
+    return absl::NotFoundError(
+        std::format("No GPU has a context '{0}'. For a workload's, say pid-{0}.", target.path));
   if (matches.empty()) {
     return absl::NotFoundError(
         std::format("No GPU has a context '{}'. 'gpukeeper context list' shows those there are; "

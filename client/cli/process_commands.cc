@@ -155,7 +155,7 @@ void DescribeReclaim(Invocation& cli, const v1::ReclaimMemoryResponse& response,
 }
 
 absl::Status Reclaim(Invocation& cli, const Arguments& arguments) {
-  if (arguments.process.empty() && arguments.gpu.empty())
+  if (arguments.gpu.empty() && (arguments.process.empty() || arguments.process == "0"))
     return absl::InvalidArgumentError(
         "Give a pid, or --gpu for all there that allow it. 'gpukeeper processes' lists them.");
   v1::ReclaimMemoryRequest request;

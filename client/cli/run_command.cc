@@ -52,7 +52,8 @@ RunCommand::RunCommand(const Command& program)
                 .app()) {
   app_->usage("gpukeeper run [OPTIONS] [--] COMMAND...");
   app_->add_option("--allow", allow_,
-                   "What the daemon may do besides, in place of $GPUKEEPER_ALLOW: reclaim with all "
+                   "What the daemon may do besides, with commas and in place of $GPUKEEPER_ALLOW: "
+                   "reclaim with all "
                    "others on its GPU; synchronize, which breaks a CUDA graph capture; set limits")
       ->type_name("reclaim|synchronize|limits")
       ->allow_extra_args(false);

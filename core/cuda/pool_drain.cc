@@ -1,6 +1,8 @@
 #include "core/cuda/pool_drain.h"
 
 #include <algorithm>
+#include <chrono>
+#include <thread>
 
 #include "core/cuda/buffer.h"
 
@@ -9,7 +11,9 @@ namespace {
 
 // Two of the pool's steps, so that any range of this size covers a whole one.
 constexpr uint64_t kSmallestPiece = 64 * kMiB;
-constexpr int kMostRounds = 64;
+constexpr uint64_t kLargestPiece = 512 * kMiB;
+constexpr std::chrono::milliseconds kQuietTime{2};
+constexpr std::chrono::seconds kLongestDrain{1};
 
 Result<> Recycle(const PoolRef& pool, const StreamRef& stream, uint64_t bytes) {
   // The buffer is freed at once. A GPU too full for it is what the caller is there to cure.
@@ -23,24 +27,32 @@ Result<> Recycle(const PoolRef& pool, const StreamRef& stream, uint64_t bytes) {
 }  // namespace
 
 Result<uint64_t> DrainPool(const PoolRef& pool, const ContextRef& context) {
-  GK_ASSIGN(PoolUsage usage, pool.Usage());
+  GK_ASSIGN(const PoolUsage at_first, pool.Usage());
   GK_ASSIGN(const uint64_t may_reuse, pool.Get(PoolSetting::kReuseAllowOpportunistic));
-  if (may_reuse == 0 || usage.cached_bytes() < kSmallestPiece) return 0;
+  if (may_reuse == 0 || at_first.cached_bytes() < kSmallestPiece) return 0;
+  GK_ASSIGN(const MemoryInfo memory, context.Memory());
+  const uint64_t largest = std::clamp(memory.free_bytes / 8, kSmallestPiece, kLargestPiece);
   GK_ASSIGN(const Stream stream, CreateStream(context));
-  const uint64_t at_first = usage.reserved_bytes;
+  std::this_thread::sleep_for(kQuietTime);
+  GK_ASSIGN(PoolUsage usage, pool.Usage());
+  if (usage.reserved_bytes != at_first.reserved_bytes) return 0;
+
+  const auto end = std::chrono::steady_clock::now() + kLongestDrain;
+  uint64_t released = 0;
   uint64_t piece = kSmallestPiece;
-  for (int round = 0; round < kMostRounds; ++round) {
+  while (usage.used_bytes == at_first.used_bytes && std::chrono::steady_clock::now() < end) {
     piece = std::min(piece, usage.cached_bytes()) / kSmallestPiece * kSmallestPiece;
     if (piece == 0) break;
     const uint64_t before = usage.reserved_bytes;
     GK_TRY(Recycle(pool, stream, piece));
     GK_ASSIGN(usage, pool.Usage());
+    if (usage.reserved_bytes > before) break;  // The program has woken.
+    released += before - usage.reserved_bytes;
     // No fall means that the pool had to grow for the piece: its free memory lies in smaller ones.
-    piece = usage.reserved_bytes < before
-                ? std::max(kSmallestPiece, SaturatingSubtract(at_first, usage.reserved_bytes))
-                : piece / 2;
+    piece =
+        usage.reserved_bytes < before ? std::clamp(released, kSmallestPiece, largest) : piece / 2;
   }
-  return SaturatingSubtract(at_first, usage.reserved_bytes);
+  return released;
 }
 
 }  // namespace gpukeeper::cuda

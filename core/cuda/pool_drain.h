@@ -10,8 +10,9 @@ namespace gpukeeper::cuda {
 // since. Waiting for another's stream could break its graph capture. So this allocates that memory
 // on a stream of its own, frees it, waits there, and trims.
 //
-// It holds at most 64 MiB, or else what it has already given back, and only for a moment. The
-// pool's peaks may rise by as much. Returns the fall in reserved bytes.
+// What it holds is out of the program's reach. So it acts only while the program leaves the pool
+// alone, and holds 64 MiB, or up to an eighth of what the GPU had free. The pool must have no
+// maximum size, and its peaks may rise. Returns the fall in reserved bytes.
 Result<uint64_t> DrainPool(const PoolRef& pool, const ContextRef& context);
 
 }  // namespace gpukeeper::cuda

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <memory>
 
+#include "core/base/text_file.h"
+
 namespace gpukeeper::wire {
 namespace {
 
@@ -54,6 +56,18 @@ auto AllSettings(const std::vector<Setting>& settings, const Specs& specs)
   if (known.size() == settings.size()) return known;
   return Fail(Reason::kUnsupported,
               "The process is too old to know one of these settings. Restart it.");
+}
+
+// How far this process's time namespace sets its monotonic clock ahead of the host's.
+std::chrono::nanoseconds ClockOffset() {
+  static const std::chrono::nanoseconds kOffset = [] {
+    const std::string offsets = ReadTextFile("/proc/self/timens_offsets").value_or("");
+    std::vector<std::string_view> words = WordsAfter(offsets, "monotonic");
+    words.resize(2);
+    return std::chrono::seconds(ParseNumber<int64_t>(words[0]).value_or(0)) +
+           std::chrono::nanoseconds(ParseNumber<int64_t>(words[1]).value_or(0));
+  }();
+  return kOffset;
 }
 
 DeviceT Pack(const cuda::DeviceProperties& device) { return CopyProperties<DeviceT>(device); }
@@ -185,11 +199,14 @@ Result<const Table*> Expect(const AnswerUnion& answer, const Table* table) {
 }  // namespace
 
 int64_t ToWire(std::chrono::steady_clock::time_point deadline) {
-  return std::chrono::nanoseconds(deadline.time_since_epoch()).count();
+  if (deadline == std::chrono::steady_clock::time_point::max()) return INT64_MAX;
+  return (deadline.time_since_epoch() - ClockOffset()).count();
 }
 
 std::chrono::steady_clock::time_point DeadlineFromWire(int64_t nanoseconds) {
-  return std::chrono::steady_clock::time_point(std::chrono::nanoseconds(nanoseconds));
+  if (nanoseconds == INT64_MAX) return std::chrono::steady_clock::time_point::max();
+  return std::chrono::steady_clock::time_point(std::chrono::nanoseconds(nanoseconds) +
+                                               ClockOffset());
 }
 
 Result<cuda::Limits> LimitsFromWire(const std::vector<Setting>& settings) {

@@ -19,7 +19,7 @@ namespace gpukeeper::agent {
 namespace {
 
 constexpr std::chrono::milliseconds kFirstPause{50};
-constexpr std::chrono::milliseconds kLongestPause{1000};
+constexpr std::chrono::milliseconds kLongestPause{250};
 
 std::atomic<int> link_file = -1;
 std::atomic<ino_t> link_inode = 0;
@@ -86,8 +86,11 @@ void KeepLink(const std::function<void()>& on_settled) {
                             }};
   std::string last_told;
   while (true) {
-    const Result<> served =
-        FindDaemon().and_then([&] { return Serve({link_file, HasLink}, service); });
+    const Result<> served = FindDaemon().and_then([&] {
+      Result<> result = Serve({link_file, HasLink}, service);
+      if (!result) result.error().message += " Check that the socket is agent.sock, not api.sock.";
+      return result;
+    });
     CloseLink();
     const std::string news = served ? "The daemon closed the connection." : served.error().message;
     if (news != std::exchange(last_told, news)) Log(news);

@@ -11,9 +11,10 @@ namespace gpukeeper::agent {
 // Whether CPython 3.8 or later is running in this process. It does not take the GIL.
 bool HasPython();
 
-// Waits for the GIL, calls `begin`, then evaluates `expression` among the names of
-// release_caches.py. Returns the resulting text, or nothing if that failed. It never returns if
-// the interpreter shuts down meanwhile.
+// Waits for the GIL. If PyTorch or CuPy is loaded and `begin` agrees, it then evaluates
+// `expression` among the names of release_caches.py. Returns the resulting text, which is empty if
+// it did not begin and absent if it failed. It never returns if the interpreter shuts down
+// meanwhile.
 std::optional<std::string> EvaluatePython(const std::string& expression,
                                           const Errand::Begin& begin);
 

@@ -1,5 +1,6 @@
 #include "server/agent/reclaimer.h"
 
+#include <algorithm>
 #include <ranges>
 
 #include "core/base/text_file.h"
@@ -27,7 +28,7 @@ std::string Explain(Errand::Stall stall, Release::Source source) {
            "counted.";
   if (stall == Errand::Stall::kNotBegun && source == Release::Source::kPython)
     return "Python's GIL stayed taken, so PyTorch and CuPy were not asked. Try again later.";
-  return "The release threw an exception, or the process could not start a thread for it.";
+  return "The process had no thread or no memory to spare for the release.";
 }
 
 // Keeps a context alive and current on an errand's thread. Without one, the CUDA runtime would
@@ -101,20 +102,27 @@ Releases FromPython(const Devices& devices, bool dry_run, const Errand::Begin& b
     while (!visits.empty()) visits.pop_back();
   });
   std::string ordinals;
-  for (const ActiveDevice& active : devices) {
-    Result<Visit> visit = Visit::To(*active.device);
-    if (!visit) return {{.source = Release::Source::kPython, .note = visit.error().message}};
-    visits.push_back(*std::move(visit));
+  for (const ActiveDevice& active : devices)
     ordinals += std::format("{},", active.device->ordinal());
-  }
-  const std::optional<std::string> lines =
-      EvaluatePython(std::format("release([{}], {})", ordinals, dry_run ? "True" : "False"), begin);
+  // Not before the GIL is ours: a share in a context keeps the workload from ending it.
+  const auto begin_and_visit = [&] {
+    return begin() && std::ranges::all_of(devices, [&](const ActiveDevice& active) {
+             Result<Visit> visit = Visit::To(*active.device);
+             if (visit) visits.push_back(*std::move(visit));
+             return visit.has_value();
+           });
+  };
+  const std::optional<std::string> lines = EvaluatePython(
+      std::format("release([{}], {})", ordinals, dry_run ? "True" : "False"), begin_and_visit);
   if (lines) return ParseFindings(*lines, devices);
   return {{.source = Release::Source::kPython, .note = "Python could not run the agent's code."}};
 }
 
-Result<uint64_t> Empty(const cuda::Device& device, const cuda::PoolRef& pool) {
+Result<uint64_t> Empty(const cuda::Device& device, const PoolTable::Named& named) {
+  const cuda::PoolRef& pool = named.pool;
   GK_ASSIGN(const uint64_t trimmed, pool.Trim());
+  // Any other may have a maximum size, or be destroyed meanwhile.
+  if (named.id != kDefaultPool) return trimmed;
   const Result<uint64_t> drained = cuda::ShareActivePrimaryContext(device).and_then(
       [&](const cuda::ContextRef& context) { return cuda::DrainPool(pool, context); });
   if (!drained) Log(drained.error().message);
@@ -129,12 +137,12 @@ Result<> FromPools(const ActiveDevice& active, bool dry_run, Releases& releases)
     Release release{active.properties.uuid, Release::Source::kPool, pool.id, cached, cached};
     if (!dry_run && cached > 0) {
       GK_ASSIGN(const PoolTable::Named named, pools.table.Find(pool.id));
-      GK_ASSIGN(release.released_bytes, Empty(*active.device, named.pool));
+      GK_ASSIGN(release.released_bytes, Empty(*active.device, named));
     }
     if (release.released_bytes < cached)
       release.note =
-          "A pool keeps each 32 MiB piece that holds live memory or a free that is still queued, "
-          "and may keep up to 64 MiB more.";
+          "A pool keeps each 32 MiB piece that holds live memory, and may keep what the process "
+          "has freed and not yet waited for.";
     releases.push_back(std::move(release));
   }
   return {};

@@ -10,24 +10,24 @@ if TYPE_CHECKING:
     # A device's ordinal, the bytes that were cached, those released, and why any stayed.
     Finding = tuple[int, int, int, str]
 
+    # python.cc provides these, for the gate in python_gate.h.
+    def hold_gate() -> None: ...
+    def let_go_of_gate() -> None: ...
+    def reset_gate() -> None: ...
+
+
 modules = sys.modules
-# Held while a framework's code runs on our thread. Shutting the interpreter down then could abort
-# the process, and a child forked then would inherit the allocator's lock, taken.
-busy = modules["_thread"].RLock()
 guarded = False
 
 
-def wait_until_idle() -> None:
-    with busy:
-        pass
-
-
 def guard() -> None:
+    """Makes the interpreter's exit, and a fork, wait for a release that is under way."""
     global guarded
     if not guarded:
-        modules["atexit"].register(wait_until_idle)
+        modules["atexit"].register(let_go_of_gate)
+        modules["atexit"].register(hold_gate)
         modules["os"].register_at_fork(
-            before=busy.acquire, after_in_parent=busy.release, after_in_child=busy.release
+            before=hold_gate, after_in_parent=let_go_of_gate, after_in_child=reset_gate
         )
         guarded = True
 
@@ -76,13 +76,12 @@ def release(devices: "list[int]", dry_run: bool) -> str:
         if modules.get(name) is None:
             continue
         try:
-            with busy:
-                guard()
-                # Exit handlers, ours among them, run only after the main thread has ended.
-                if modules["threading"].main_thread().is_alive():
-                    findings = list(take(modules[name], devices, dry_run))
-                else:
-                    findings = [(devices[0], 0, 0, "Python's main thread has ended.")]
+            guard()
+            # Exit handlers, ours among them, run only after the main thread has ended.
+            if modules["threading"].main_thread().is_alive():
+                findings = list(take(modules[name], devices, dry_run))
+            else:
+                findings = [(devices[0], 0, 0, "Python's main thread has ended.")]
         except Exception as error:
             findings = [(devices[0], 0, 0, f"{name} raised {ascii(error)[:200]}.")]
         for device, cached, released, note in findings:

@@ -95,7 +95,7 @@ Result<> Serve() {
   Admission admission(inventory);
   ContextRegistry contexts(loop, launcher, admission, context_options);
   Host host(loop, inventory, {absl::GetFlag(FLAGS_pod_logs_dir), absl::GetFlag(FLAGS_trust_pids)});
-  Agents agents(loop, host);
+  Agents agents(loop, inventory, host);
   ProcessTable processes(loop, inventory, host, agents);
   GK_TRY(agents.Listen(runtime_dir.agent_socket));
   Cleanup remove_socket([&] { unlink(runtime_dir.agent_socket.c_str()); });

@@ -1,7 +1,7 @@
 """What the idle agent costs a workload, beside the same workload without it."""
 
-import importlib.util
 import re
+import signal
 from pathlib import Path
 from statistics import median
 
@@ -80,15 +80,22 @@ def test_host_memory(api, start_job, report):
     api.ListProcesses()
     polled = median(map(resident, jobs)) - without
     report(f"the agent's resident memory: {idle // KIB} KiB idle, {polled // KIB} once polled")
-    assert idle < 2 * MIB
+    assert max(idle, polled) < 2 * MIB
 
 
-def test_step_time(start_job, report):
-    if not importlib.util.find_spec("torch"):
-        pytest.skip("torch is not installed")
-    jobs = [start_job(TIMED + STEPS, agent=agent) for agent in (False, True)]
-    for job in jobs:
-        job.may_log = True
+def test_start_up_with_a_stalled_daemon(daemon, package, start_job, report):
+    job = start_job(TIMED + "import ctypes")
+    daemon.process.send_signal(signal.SIGSTOP)
+    try:
+        taken = job(f"timed(ctypes.CDLL('{package.agent}').InitializeInjection)")
+    finally:
+        daemon.process.send_signal(signal.SIGCONT)
+    report(f"the agent's start with a stalled daemon: {1000 * taken:.0f} ms")
+    assert taken < 1
+
+
+def test_step_time(start_with, report):
+    jobs = [start_with("torch", TIMED + STEPS, agent=agent) for agent in (False, True)]
     cpu = agents_cpu_seconds(jobs[1])
     pairs = [[job("timed(steps)") for job in jobs] for _ in range(40)]
     cpu = agents_cpu_seconds(jobs[1]) - cpu

@@ -1,5 +1,6 @@
 /* A C program that uses all of gpukeeper/agent.h. It prints what the calls return, then waits for a
  * line before it unregisters and for another before it ends. */
+#define _POSIX_C_SOURCE 200112L /* NOLINT(bugprone-reserved-identifier) */
 #include <cuda.h>
 #include <stdio.h>
 
@@ -54,6 +55,8 @@ int main(void) {
   printf("%d %d %d\n", gpukeeper_register_pool("own", pool, 0),
          gpukeeper_register_pool("default", pool, 0), gpukeeper_name_buffer("none", 0, 1));
   Pause();
+  /* As a program does to keep the agent out of its children. */
+  unsetenv("CUDA_INJECTION64_PATH"); /* NOLINT(concurrency-mt-unsafe) */
   for (int i = 0; i < 4; ++i) gpukeeper_unregister(handles[i]);
   Do(cuMemPoolDestroy(pool));
   puts("unregistered");

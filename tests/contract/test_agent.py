@@ -149,9 +149,9 @@ def test_frees_that_nobody_has_waited_for_are_reclaimed_too(api, machine, job):
     pool = f"{job.context}/pools/default"
     before = machine.used_bytes()
     assert api.TrimPool(name=pool).released_bytes == 0
-    assert (
-        api.ReclaimMemory(name=job.name).released_bytes == 2 * GIB == before - machine.used_bytes()
-    )
+    assert api.ReclaimMemory(name=job.name).released_bytes == 2 * GIB
+    # On hardware the driver has kept 2 MiB more afterwards, outside the pool.
+    assert before - machine.used_bytes() == pytest.approx(2 * GIB, abs=2 * machine.precision)
     assert api.GetPool(name=pool).reserved_peak_bytes == 3 * GIB
     assert job("capture.replays(), holds(live)") == [True, True]
 

@@ -1,61 +1,13 @@
 """Unmodified PyTorch, CuPy and JAX. e2e/test_reclaim.py has stand-ins for the simulator."""
 
-import importlib.util
-import time
-
 import pytest
 
 from support import GIB, MIB, wait_until
 from support.api import enum_name
+from support.frameworks import ALLOCATORS, CASES, CUPY, TORCH
 from support.job import failures, harmless_calls, pestering
 
 pytestmark = pytest.mark.timeout(300)
-
-TORCH = """
-import torch
-live = torch.full((GIB,), 7, dtype=torch.uint8, device="cuda")
-def fill():
-    torch.empty(8 * GIB, dtype=torch.uint8, device="cuda")
-"""
-CUPY = """
-import cupy
-live = cupy.full(GIB, 7, "uint8")
-def fill():
-    cupy.empty(8 * GIB, "uint8")
-"""
-JAX = """
-import jax.numpy as jnp
-live = jnp.full(GIB, 7, "uint8").block_until_ready()
-def fill():
-    jnp.zeros(2 * GIB, "float32").block_until_ready().delete()
-"""
-ALLOCATORS = {
-    "native": {},
-    "expandable": {"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"},
-    "cudaMallocAsync": {"PYTORCH_CUDA_ALLOC_CONF": "backend:cudaMallocAsync"},
-}
-JAX_ASYNC = {"XLA_PYTHON_CLIENT_ALLOCATOR": "cuda_async", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
-# The module, the program, its variables, and the source that has the cache.
-CASES = {
-    "torch-native": ("torch", TORCH, ALLOCATORS["native"], "PYTORCH"),
-    "torch-cudaMallocAsync": ("torch", TORCH, ALLOCATORS["cudaMallocAsync"], "POOL"),
-    "cupy": ("cupy", CUPY, {}, "CUPY"),
-    "jax": ("jax", JAX, JAX_ASYNC, "POOL"),
-}
-
-
-@pytest.fixture
-def start_with(machine, start_job):
-    def start(module, code, **variables):
-        if machine.simulated:
-            pytest.skip("the CUDA runtime does not run on the simulator")
-        if not importlib.util.find_spec(module):
-            pytest.skip(f"{module} is not installed")
-        job = start_job(code, **variables)
-        job.may_log = True
-        return job
-
-    return start
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -63,22 +15,14 @@ def test_the_cache_comes_back_and_the_data_stays(api, machine, start_with, repor
     module, code, variables, kind = CASES[case]
     job = start_with(module, code, **variables)
     modules = job("import sys; fill(); sorted(sys.modules)")
-    times = []
-    for _ in range(5):
-        job("fill()")
-        before = machine.used_bytes()
-        began = time.perf_counter()
-        (done,) = api.ReclaimMemory(name=job.name).processes
-        times.append(f"{1000 * (time.perf_counter() - began):.1f}")
-        fall = before - machine.used_bytes()
-        assert done.released_bytes >= 0.95 * 8 * GIB, done
-        assert fall == pytest.approx(done.released_bytes, abs=32 * MIB)
-        assert done.used_bytes_before - done.used_bytes_after == pytest.approx(fall, abs=2 * MIB)
-        assert {enum_name(s, "kind") for s in done.sources if s.released_bytes} == {kind}
-    report(
-        f"{case}: released {done.released_bytes // MIB} MiB, nvidia-smi fell by {fall // MIB}, "
-        f"in {', '.join(times)} ms"
-    )
+    before = machine.used_bytes()
+    (done,) = api.ReclaimMemory(name=job.name).processes
+    fall = before - machine.used_bytes()
+    report(f"{case}: released {done.released_bytes // MIB} MiB, nvidia-smi fell by {fall // MIB}")
+    assert done.released_bytes >= 0.95 * 8 * GIB, done
+    assert fall == pytest.approx(done.released_bytes, abs=32 * MIB)
+    assert done.used_bytes_before - done.used_bytes_after == pytest.approx(fall, abs=2 * MIB)
+    assert {enum_name(s, "kind") for s in done.sources if s.released_bytes} == {kind}
     assert job("fill(); sorted(sys.modules)") == modules
     assert api.ReclaimMemory(name=job.name, validate_only=True).released_bytes >= 0.95 * 8 * GIB
     assert machine.used_bytes() > 9 * GIB

@@ -114,13 +114,14 @@ def test_a_descriptor_that_the_workload_takes_over_is_left_alone(api, job):
     assert job(f"os.write({number}, b'mine'); far.recv(100).decode()") == "mine"
 
 
-def test_a_stopped_workload_delays_nothing_and_a_late_call_is_dropped(api, job, start_job):
+def test_a_stopped_workload_delays_nothing_and_is_not_changed_later(api, job, start_job):
     job("cache(GIB)")
     other = start_job()
     pool = f"{job.context}/pools/default"
     api.GetPool(name=pool)
     with stopped(job.pid):
-        assert outcome(api.TrimPool, name=pool, timeout=0.3).code == "DEADLINE_EXCEEDED"
+        with refused("UNAVAILABLE", "AGENT_UNRESPONSIVE", saying="is stopped"):
+            api.TrimPool(name=pool)
         errors = {p.pid: p.agent.error.reason for p in api.ListProcesses(timeout=5).processes}
         assert errors == {job.pid: "AGENT_UNRESPONSIVE", other.pid: ""}
         states = {
@@ -129,10 +130,28 @@ def test_a_stopped_workload_delays_nothing_and_a_late_call_is_dropped(api, job, 
         assert states == {job.pid: "UNREACHABLE", other.pid: "READY"}
         with refused("UNAVAILABLE", "AGENT_UNRESPONSIVE"):
             api.ReclaimMemory(name=job.name)
-        with refused("UNAVAILABLE", "AGENT_UNRESPONSIVE"):
-            api.GetPool(name=pool)
+        assert api.state(job.context) == "UNREACHABLE"
     wait_until(lambda: not api.GetProcess(name=job.name).agent.HasField("error"))
     assert api.GetPool(name=pool).reserved_bytes == GIB
+
+
+def test_a_workload_whose_clock_is_ahead_can_be_called(api, daemon, machine):
+    ahead = ["unshare", "--map-root-user", "--time", "--fork", "--monotonic=86400"]
+    if subprocess.run([*ahead, "true"], capture_output=True).returncode != 0:
+        pytest.skip("this machine allows no time namespace")
+    on_node = machine.command
+    machine.command = lambda *words: [*ahead, *on_node(*words)]
+    with Job(machine, daemon.agent_socket) as job:
+        pid = job(f"{START}; cache(GIB); import os; os.getpid()")
+        assert api.ReclaimMemory(name=f"processes/{pid}").released_bytes == GIB
+
+
+def test_an_agent_cannot_add_a_gpu(api, daemon, simulate):
+    with Job(simulate(), daemon.agent_socket) as elsewhere:
+        elsewhere(f"{START}; cache(GIB)")
+        assert has_agent(api, elsewhere.pid)
+        assert not api.ListContexts(parent="devices/-").contexts
+        assert api.ReclaimMemory(name=elsewhere.name).released_bytes == 0
 
 
 def test_a_prefetch_in_a_workload_must_fit(api, machine, job):
@@ -187,7 +206,7 @@ def test_nonsense_closes_only_its_own_connection(api, job, hello, connect):
     assert api.ListPools(parent=job.context).pools
 
 
-def test_an_answer_that_is_too_large_is_not_read(api, hello, connect):
+def test_a_silent_agent_is_given_up_on_and_an_answer_too_large_is_not_read(api, hello, connect):
     with connect() as link:
         link.sendall(hello)
         link.recv(4096)
@@ -195,6 +214,8 @@ def test_an_answer_that_is_too_large_is_not_read(api, hello, connect):
             api.GetProcess(name=f"processes/{os.getpid()}").agent.error.reason
             == "AGENT_UNRESPONSIVE"
         )
+        with refused("UNAVAILABLE", "AGENT_UNRESPONSIVE"):
+            api.ListPools(parent=f"devices/0/contexts/pid-{os.getpid()}")
         link.sendall(struct.pack("<I", MIB))
         wait_until_closed(link)
     assert not has_agent(api, os.getpid())

@@ -89,6 +89,12 @@ def test_outside_the_hosts_pid_namespace_it_says_so_and_does_not_act(
             daemon.kill()
 
 
+def test_mistaken_pids_get_a_hint(cli, job):
+    assert "Under a launcher" in cli.fails(f"reclaim {os.getpid()}", 4)
+    assert f"say pid-{job.pid}" in cli.fails(f"pool list {job.pid}", 4)
+    assert "--gpu" in cli.fails("reclaim 0", 2)
+
+
 def test_bad_names(api):
     for name in (
         "",

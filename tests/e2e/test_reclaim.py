@@ -153,3 +153,61 @@ allocator.before_release = lambda: None
     (done,) = api.ReclaimMemory(name=job.name, timeout=3).processes
     assert (by_kind(done), "not ended" in done.sources[0].note) == ({"PYTORCH": 2 * GIB}, True)
     assert outcome(api.ListPools, parent=job.context).pools
+
+
+def test_a_job_that_nearly_fills_the_gpu_does_not_run_out(api, job):
+    job("stream = get('cuStreamCreate', 1); cache(MIB)")
+    job("def step(): call('cuMemFreeAsync', get('cuMemAllocAsync', 18 * GIB, stream), stream)")
+    with pestering(api, job, only=[("ReclaimMemory", {"name": job.name})]) as outcomes:
+        wait_until(lambda: job("step()") or len(outcomes) > 300, 90)
+    assert any(result.released_bytes for _, result in outcomes)
+
+
+def test_a_signal_is_not_lost_while_a_fork_waits(api, start_job):
+    job = start_job(TORCH + STUCK + "import signal, warnings; warnings.simplefilter('ignore')")
+    api.ReclaimMemory(name=job.name, timeout=1)
+    caught = job("""
+signal.signal(signal.SIGALRM, signal.default_int_handler)
+signal.setitimer(signal.ITIMER_REAL, 0.1)
+threading.Timer(0.3, leave.set).start()
+caught = False
+try:
+    os.fork() or sys.exit()
+    time.sleep(20)
+except KeyboardInterrupt:
+    caught = True
+caught, os.wait()[1]
+""")
+    assert caught == [True, 0]
+
+
+def test_the_jobs_finalizers_do_not_run_on_the_agents_thread(api, start_job):
+    job = start_job(TORCH)
+    job("""
+import gc
+gc.set_threshold(10)
+threads = []
+class Cycle:
+    def __init__(self): self.me = self
+    def __del__(self): threads.append(threading.get_native_id())
+""")
+    for _ in range(20):
+        job("Cycle(); None")
+        api.ReclaimMemory(name=job.name, validate_only=True)
+    assert job("gc.collect(); gc.isenabled(), list(set(threads))") == [True, [job.pid]]
+
+
+def test_a_request_that_waits_for_the_gil_keeps_no_context_alive(api, machine, start_job):
+    job = start_job(TORCH + "; import ctypes; libc = ctypes.PyDLL(None)")
+    job("end = ctypes.PyDLL('libcuda.so.1').cuDevicePrimaryCtxRelease_v2")
+    job("sys.setswitchinterval(100)")
+    wait = "libc.write(1, b'1\\n', 2); libc.read(0, b'xx', 1)"
+    job.send(f"{wait}; end(0); {wait}")
+    job.receive()
+    assert "GIL" in api.ReclaimMemory(name=job.name).note
+    print(file=job.process.stdin, flush=True)
+    job.receive()
+    contexts = machine.context_pids()
+    print(file=job.process.stdin, flush=True)
+    job.receive()
+    assert contexts == set()

@@ -35,7 +35,8 @@ Async<v1::Context> GetContext(const Call& call, const v1::GetContextRequest& req
   GK_CO_ASSIGN(const ContextKey key, co_await ResolveKey(call, name));
   GK_CO_ASSIGN(const std::optional<ProcessKey> process, WorkloadIn(key.id));
   if (process) {
-    GK_CO_ASSIGN(const std::shared_ptr<Agent> agent, co_await call.agents.Reach(*process));
+    GK_CO_ASSIGN(const std::shared_ptr<Agent> agent,
+                 co_await call.agents.Reach(*process, /*even_if_stopped=*/true));
     GK_CO_ASSIGN(const auto found, co_await call.processes.ListContexts(key.gpu, agent->key()));
     if (found.empty()) co_return FailWithNoContext(process->pid);
     co_return ToProto(found[0]);

@@ -9,6 +9,14 @@ Result<ProcessKey> ParseProcess(std::string_view text) {
   return ProcessKey::Parse(name.root);
 }
 
+Async<std::shared_ptr<Agent>> Reach(const Call& call, ProcessKey key) {
+  const Result<std::shared_ptr<Agent>> reached = co_await call.agents.Reach(key);
+  if (reached || reached.error().reason != Reason::kNoAgent) co_return reached;
+  // That it uses no GPU at all says more.
+  GK_CO_TRY(co_await call.processes.Get(key));
+  co_return FailWithNoAgent(key.pid);
+}
+
 Async<std::vector<Reclaimed>> Reclaim(const Call& call, std::string_view text,
                                       ReclaimOptions options) {
   if (const Result<ResourceName> device = ParseName("name", text, kDeviceForm)) {
@@ -20,7 +28,7 @@ Async<std::vector<Reclaimed>> Reclaim(const Call& call, std::string_view text,
                    kProcessForm, kDeviceForm, text.empty() ? "missing" : Quoted(text));
   }
   GK_CO_ASSIGN(const ProcessKey key, ParseProcess(text));
-  GK_CO_ASSIGN(std::shared_ptr<Agent> agent, co_await call.agents.Reach(key));
+  GK_CO_ASSIGN(std::shared_ptr<Agent> agent, co_await Reach(call, key));
   GK_CO_ASSIGN(const Reclaimed reclaimed,
                co_await ReclaimFromProcess(call.processes, std::move(agent), options));
   co_return std::vector(1, reclaimed);

@@ -1,5 +1,7 @@
 #include "server/daemon/devices/inventory.h"
 
+#include <algorithm>
+
 #include "absl/log/log.h"
 #include "server/daemon/devices/selector.h"
 
@@ -71,6 +73,11 @@ Async<std::string> Inventory::FindUuid(std::string selector) const {
   GK_CO_TRY(gpu);
   GK_CO_ASSIGN(nvml::Identity identity, co_await (*gpu)->Identify());
   co_return std::move(identity.uuid);
+}
+
+bool Inventory::Knows(std::string_view uuid) const {
+  return std::ranges::any_of(last_known_,
+                             [&](const auto& entry) { return entry.second.uuid == uuid; });
 }
 
 Async<Inventory::Attachment> Inventory::Attach() {

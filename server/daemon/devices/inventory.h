@@ -38,6 +38,8 @@ class Inventory {
   Async<std::shared_ptr<Gpu>> Find(std::string selector) const;
   // Also knows a GPU that NVML has shown before, so that its contexts can still be ended.
   Async<std::string> FindUuid(std::string selector) const;
+  // Whether NVML has ever shown it.
+  bool Knows(std::string_view uuid) const;
 
  private:
   Async<Attachment> Attach();

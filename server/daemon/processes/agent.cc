@@ -7,9 +7,10 @@ constexpr size_t kLongestText = 256;
 
 }  // namespace
 
-Agent::Agent(Loop& loop, ProcessKey key, std::shared_ptr<Channel> channel,
-             const wire::HelloT& hello)
+Agent::Agent(Loop& loop, const Inventory& inventory, ProcessKey key,
+             std::shared_ptr<Channel> channel, const wire::HelloT& hello)
     : loop_(&loop),
+      inventory_(&inventory),
       key_(key),
       channel_(std::move(channel)),
       release_(Printable(hello.release, kLongestText)),
@@ -23,6 +24,11 @@ Async<WorkloadInfo> Agent::Describe(Clock::duration patience) {
     describing_ = Spawn(*loop_, [self = shared_from_this()]() -> Async<WorkloadInfo> {
       GK_CO_ASSIGN(self->last_description_,
                    co_await self->Ask<WorkloadInfo>("", wire::DescribeWorkloadT{}, kNoDeadline));
+      std::set<std::string> seen;
+      std::erase_if(self->last_description_.contexts, [&](const WorkloadContext& context) {
+        return !self->inventory_->Knows(context.device.uuid) ||
+               !seen.insert(context.device.uuid).second;
+      });
       co_return self->last_description_;
     });
   }

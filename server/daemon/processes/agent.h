@@ -6,6 +6,7 @@
 #include <string>
 
 #include "common/permissions.h"
+#include "server/daemon/devices/inventory.h"
 #include "server/daemon/processes/identity.h"
 #include "server/daemon/workers/channel.h"
 #include "server/daemon/workers/peer.h"
@@ -18,13 +19,15 @@ class Agent final : public Peer, public std::enable_shared_from_this<Agent> {
   // Once a call has been out this long, further ones fail at once rather than pile up.
   static constexpr std::chrono::seconds kPatience{2};
 
-  Agent(Loop& loop, ProcessKey key, std::shared_ptr<Channel> channel, const wire::HelloT& hello);
+  Agent(Loop& loop, const Inventory& inventory, ProcessKey key, std::shared_ptr<Channel> channel,
+        const wire::HelloT& hello);
 
   const ProcessKey& key() const { return key_; }
   const std::string& release() const { return release_; }
   const Permissions& permissions() const { return permissions_; }
 
-  // Asks afresh, or joins a question that is out. It never disturbs the workload.
+  // Asks afresh, or joins a question that is out. It never disturbs the workload. The answer
+  // has only GPUs that exist, each once.
   Async<WorkloadInfo> Describe(Clock::duration patience);
   // Its last answer to that, if any.
   const WorkloadInfo& last_description() const { return last_description_; }
@@ -36,6 +39,7 @@ class Agent final : public Peer, public std::enable_shared_from_this<Agent> {
                                 Deadline deadline) override;
 
   Loop* loop_;
+  const Inventory* inventory_;
   ProcessKey key_;
   std::shared_ptr<Channel> channel_;
   std::string release_;

@@ -35,8 +35,9 @@ bool PeerHasEnded(int socket) {
 
 std::unexpected<Error> FailWithNoAgent(pid_t pid) {
   return Fail(Reason::kNoAgent,
-              "Process {} has no agent connected. Start it with 'gpukeeper run', or with "
-              "CUDA_INJECTION64_PATH set to libgpukeeper_agent.so.",
+              "Process {} has no agent connected. One starts with CUDA, in a program under "
+              "'gpukeeper run', and is back within a second of a daemon's restart. "
+              "GPUKEEPER_AGENT_LOG=1 shows why one cannot connect.",
               pid);
 }
 
@@ -74,11 +75,17 @@ std::vector<std::shared_ptr<Agent>> Agents::List() const {
   return agents;
 }
 
-Async<std::shared_ptr<Agent>> Agents::Reach(ProcessKey wanted) const {
+Async<std::shared_ptr<Agent>> Agents::Reach(ProcessKey wanted, bool even_if_stopped) const {
   GK_CO_TRY(co_await host_->CheckPids());
-  GK_CO_ASSIGN(const ProcessKey key, co_await host_->Resolve(wanted));
-  if (std::shared_ptr<Agent> agent = Find(key)) co_return agent;
-  co_return FailWithNoAgent(key.pid);
+  GK_CO_ASSIGN(const ProcessIdentity process, co_await host_->Resolve(wanted));
+  std::shared_ptr<Agent> agent = Find(process.key);
+  if (!agent) co_return FailWithNoAgent(wanted.pid);
+  if (process.stopped && !even_if_stopped) {
+    co_return Fail(Reason::kAgentUnresponsive,
+                   "Process {} is stopped, by a signal or a debugger. Try again once it runs.",
+                   wanted.pid);
+  }
+  co_return agent;
 }
 
 // One at a time, so that a flood waits in the kernel's backlog.
@@ -112,8 +119,8 @@ Async<> Agents::Admit(Channel::Socket socket) {
   if (const auto earlier = connections_.extract(peer.pid)) {
     earlier.mapped().channel->Close({Reason::kNoAgent, "It has connected anew."});
   }
-  const std::string owner = identity.container.id.empty() ? std::format("user {}", peer.uid)
-                                                          : "container " + identity.container.id;
+  const std::string& pod = identity.container.pod_uid;
+  const std::string owner = pod.empty() ? std::format("user {}", peer.uid) : "pod " + pod;
   if (connections_.size() >= kMaxConnections ||
       std::cmp_greater_equal(
           std::ranges::count(connections_ | std::views::values, owner, &Connection::owner),
@@ -138,7 +145,8 @@ Async<> Agents::Attend(ProcessKey key, std::shared_ptr<Channel> channel) {
                co_await channel->hello().Wait(Clock::now() + kHelloPatience));
   // While it is open, it is still its process's connection.
   if (channel->is_open())
-    connections_.at(key.pid).agent = std::make_shared<Agent>(*loop_, key, channel, hello);
+    connections_.at(key.pid).agent =
+        std::make_shared<Agent>(*loop_, *inventory_, key, channel, hello);
   GK_CO_TRY(co_await channel->Welcome());
   co_return co_await channel->closed().Wait(kNoDeadline);
 }

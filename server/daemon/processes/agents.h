@@ -15,10 +15,11 @@ namespace gpukeeper {
 class Agents {
  public:
   static constexpr size_t kMaxConnections = 1024;
-  // For one container, or outside containers for one user.
+  // For one pod, or outside pods for one user.
   static constexpr size_t kMaxConnectionsPerOwner = 256;
 
-  Agents(Loop& loop, Host& host) : loop_(&loop), host_(&host), acceptor_(loop) {}
+  Agents(Loop& loop, const Inventory& inventory, Host& host)
+      : loop_(&loop), inventory_(&inventory), host_(&host), acceptor_(loop) {}
 
   // Replaces any file at `socket`. Every user may connect.
   Result<> Listen(const std::filesystem::path& socket);
@@ -27,8 +28,9 @@ class Agents {
   std::shared_ptr<Agent> Find(const ProcessKey& key) const;
   // A connection can outlast its process, so check each key before use.
   std::vector<std::shared_ptr<Agent>> List() const;
-  // Checks that pids can be trusted and that the process lives. Fails with kNoAgent.
-  Async<std::shared_ptr<Agent>> Reach(ProcessKey wanted) const;
+  // Checks that pids can be trusted and that the process lives. Fails with kNoAgent, or if
+  // the process is stopped with kAgentUnresponsive.
+  Async<std::shared_ptr<Agent>> Reach(ProcessKey wanted, bool even_if_stopped = false) const;
 
  private:
   struct Connection {
@@ -43,6 +45,7 @@ class Agents {
   Async<> Attend(ProcessKey key, std::shared_ptr<Channel> channel);
 
   Loop* loop_;
+  const Inventory* inventory_;
   Host* host_;
   asio::local::stream_protocol::acceptor acceptor_;
   std::map<pid_t, Connection> connections_;

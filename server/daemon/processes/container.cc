@@ -36,12 +36,16 @@ std::string ContainerIdIn(std::string_view part) {
              : "";
 }
 
-Container ParseLine(std::string_view line) {
+Container ParseLine(std::string_view line, std::string_view node) {
   Container found;
+  bool delegated = false;
   // containerd writes "<slice>:cri-containerd:<ID>" where its cgroup driver is not the kubelet's.
   for (const std::string_view part : SplitText(line, "/:")) {
-    if (std::string uid = PodUidIn(part); !uid.empty() && found.pod_uid.empty()) {
-      found = {"", std::move(uid)};  // Any container so far is the node's own, as in kind.
+    delegated |= part == "user.slice" || part.starts_with("user@");
+    const bool may_be_pod =
+        found.pod_uid.empty() && (found.id.empty() ? !delegated : found.id == node);
+    if (std::string uid = may_be_pod ? PodUidIn(part) : ""; !uid.empty()) {
+      found = {"", std::move(uid)};
     } else if (found.id.empty()) {
       found.id = ContainerIdIn(part);
     }
@@ -51,13 +55,14 @@ Container ParseLine(std::string_view line) {
 
 }  // namespace
 
-Container ParseCgroups(std::string_view text) {
+Container ParseCgroups(std::string_view text, std::string_view node) {
   const auto detail = [](const Container& found) {
     return std::pair(!found.pod_uid.empty(), !found.id.empty());
   };
   Container best;
   for (const std::string_view line : SplitText(text, "\n")) {
-    if (Container found = ParseLine(line); detail(found) > detail(best)) best = std::move(found);
+    if (Container found = ParseLine(line, node); detail(found) > detail(best))
+      best = std::move(found);
   }
   return best;
 }

@@ -16,9 +16,10 @@ struct Container {
   bool operator==(const Container&) const = default;
 };
 
-// From the text of /proc/PID/cgroup. The outermost pod counts, and the first container in it, since
-// a container can name the cgroups below its own as it likes.
-Container ParseCgroups(std::string_view text);
+// From the text of /proc/PID/cgroup. A user or a container can name the cgroups below its own as it
+// likes, so only the outermost container counts, and no pod below either. The exception is `node`,
+// the id of a container that the daemon is in itself, as in kind.
+Container ParseCgroups(std::string_view text, std::string_view node = "");
 
 struct PodName {
   std::string name_space;

@@ -65,8 +65,8 @@ Async<> Host::CheckPids() const {
                  "beside it shows the pids that ps does.");
 }
 
-Async<ProcessKey> Host::Resolve(ProcessKey wanted) {
-  return Read<ProcessKey>([wanted] { return ResolveKey(kProc, wanted); });
+Async<ProcessIdentity> Host::Resolve(ProcessKey wanted) {
+  return Read<ProcessIdentity>([wanted] { return ReadStat(kProc, wanted); });
 }
 
 Async<std::map<pid_t, Result<ProcessIdentity>>> Host::Identify(std::vector<ProcessKey> wanted) {
@@ -74,10 +74,13 @@ Async<std::map<pid_t, Result<ProcessIdentity>>> Host::Identify(std::vector<Proce
   return Read<Identities>([wanted = std::move(wanted), pod_logs = options_.pod_logs,
                            boot_time = boot_time_]() -> Result<Identities> {
     Identities identities;
+    const std::string own_container =
+        ParseCgroups(ReadTextFile("/proc/self/cgroup").value_or("")).id;
     std::map<uid_t, std::string> users = ReadUserNames();
     std::map<std::string, PodName> pods = ReadPodNames(pod_logs);
     for (const ProcessKey& key : wanted) {
-      Result<ProcessIdentity>& identity = identities[key.pid] = ReadIdentity(kProc, key);
+      Result<ProcessIdentity>& identity = identities[key.pid] =
+          ReadIdentity(kProc, key, own_container);
       if (!identity) continue;
       identity->start_time = boot_time + Tick() * static_cast<int64_t>(*identity->key.start);
       if (identity->user_id) identity->user = users[*identity->user_id];

@@ -24,8 +24,8 @@ class Host {
   // Fails with kUntrustedPid unless a pid means the same to the driver, the caller and the daemon.
   Async<> CheckPids() const;
 
-  // As ResolveKey.
-  Async<ProcessKey> Resolve(ProcessKey wanted);
+  // As ReadStat.
+  Async<ProcessIdentity> Resolve(ProcessKey wanted);
   // As ReadIdentity, with nothing left out.
   Async<std::map<pid_t, Result<ProcessIdentity>>> Identify(std::vector<ProcessKey> wanted);
 

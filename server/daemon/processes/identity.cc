@@ -3,7 +3,6 @@
 #include "core/base/text_file.h"
 
 namespace gpukeeper {
-namespace {
 
 Result<ProcessIdentity> ReadStat(const std::string& proc, ProcessKey wanted) {
   const Result<std::string> stat = ReadTextFile(std::format("{}/{}/stat", proc, wanted.pid));
@@ -31,10 +30,9 @@ Result<ProcessIdentity> ReadStat(const std::string& proc, ProcessKey wanted) {
   constexpr size_t kLongestCommand = 64;
   return ProcessIdentity{
       .key = {wanted.pid, start},
-      .command = Printable(stat->substr(open + 1, close - open - 1), kLongestCommand)};
+      .command = Printable(stat->substr(open + 1, close - open - 1), kLongestCommand),
+      .stopped = fields[0] == "T" || fields[0] == "t"};
 }
-
-}  // namespace
 
 Result<ProcessKey> ProcessKey::Parse(std::string_view text) {
   const size_t dash = text.find('-');
@@ -51,12 +49,8 @@ std::string ProcessKey::Format() const {
   return start ? std::format("{}-{}", pid, *start) : std::to_string(pid);
 }
 
-Result<ProcessKey> ResolveKey(const std::string& proc, ProcessKey wanted) {
-  GK_ASSIGN(const ProcessIdentity identity, ReadStat(proc, wanted));
-  return identity.key;
-}
-
-Result<ProcessIdentity> ReadIdentity(const std::string& proc, ProcessKey wanted) {
+Result<ProcessIdentity> ReadIdentity(const std::string& proc, ProcessKey wanted,
+                                     std::string_view node) {
   GK_ASSIGN(ProcessIdentity identity, ReadStat(proc, wanted));
   const auto read = [&](const char* file) {
     return ReadTextFile(std::format("{}/{}/{}", proc, wanted.pid, file)).value_or("");
@@ -66,9 +60,9 @@ Result<ProcessIdentity> ReadIdentity(const std::string& proc, ProcessKey wanted)
     identity.container_pid = ParseNumber<pid_t>(pids.back());
   if (const auto users = WordsAfter(status, "Uid:"); !users.empty())
     identity.user_id = ParseNumber<uid_t>(users[0]);
-  identity.container = ParseCgroups(read("cgroup"));
+  identity.container = ParseCgroups(read("cgroup"), node);
   // Only now is it sure that all three files were one process's.
-  GK_TRY(ResolveKey(proc, identity.key));
+  GK_TRY(ReadStat(proc, identity.key));
   return identity;
 }
 

@@ -31,6 +31,7 @@ struct ProcessIdentity {
   // In the process's own pid namespace.
   std::optional<pid_t> container_pid;
   std::string command;
+  bool stopped = false;
   std::optional<uid_t> user_id;
   Container container;
   // ReadIdentity leaves these three for its caller.
@@ -40,8 +41,10 @@ struct ProcessIdentity {
 };
 
 // These read `proc`, and fail with kNotFound if the process has ended or its pid is another's.
-Result<ProcessKey> ResolveKey(const std::string& proc, ProcessKey wanted);
-Result<ProcessIdentity> ReadIdentity(const std::string& proc, ProcessKey wanted);
+// The first reads only the key, the command and `stopped`. `node` is as for ParseCgroups.
+Result<ProcessIdentity> ReadStat(const std::string& proc, ProcessKey wanted);
+Result<ProcessIdentity> ReadIdentity(const std::string& proc, ProcessKey wanted,
+                                     std::string_view node = "");
 
 }  // namespace gpukeeper
 

@@ -35,7 +35,7 @@ std::map<pid_t, ProcessStatus> ByPid(const std::vector<GpuUsage>& gpus) {
   return processes;
 }
 
-// Drops what an agent says of a GPU that was not asked about, or does not exist.
+// Drops what an agent says of a GPU that was not asked about.
 void KeepOnly(const std::vector<GpuUsage>& gpus, ProcessStatus& process) {
   std::erase_if(process.gpus, [&](const auto& entry) {
     return !std::ranges::contains(gpus, entry.first, &GpuUsage::gpu);
@@ -68,12 +68,12 @@ Async<ProcessStatus> ProcessTable::Get(ProcessKey wanted) const {
     for (const GpuUsage& usage : gpus) {
       if (usage.error) co_return std::unexpected(*usage.error);
     }
-    co_return Fail(Reason::kNotFound,
-                   "No process {} uses a GPU. List the processes to see those that do.",
-                   wanted.pid);
+    co_return Fail(
+        Reason::kNotFound,
+        "No process {} uses a GPU. Under a launcher its child does: list the processes to find it.",
+        wanted.pid);
   }
   if (found[0].error) co_return std::unexpected(*found[0].error);
-  KeepOnly(gpus, found[0]);
   co_return std::move(found[0]);
 }
 
@@ -107,6 +107,7 @@ Async<uint64_t> ProcessTable::UsedBytes(pid_t pid, std::vector<std::string> gpus
   for (const std::string& uuid : gpus) {
     GK_CO_ASSIGN(const std::shared_ptr<Gpu> gpu, co_await inventory_->Find(uuid));
     GK_CO_ASSIGN(nvml::Processes processes, co_await gpu->ReadProcesses());
+    if (!processes.contains(pid)) continue;
     if (!processes[pid].bytes)
       co_return Fail(Reason::kUnsupported, "NVML has no figure for process {}.", pid);
     sum += *processes[pid].bytes;
@@ -187,7 +188,9 @@ Async<> ProcessTable::AskAgents(std::vector<ProcessStatus>& processes) const {
     process->has_unseen_caches = info->has_unseen_caches;
     for (const WorkloadContext& context : info->contexts) {
       ProcessStatus::OnGpu& on_gpu = process->gpus[context.device.uuid];
-      on_gpu.cached_bytes = std::min(context.cached_bytes, on_gpu.use.bytes.value_or(UINT64_MAX));
+      // No agent is believed beyond what NVML shows.
+      const uint64_t most = on_gpu.use.kinds.empty() ? 0 : on_gpu.use.bytes.value_or(UINT64_MAX);
+      on_gpu.cached_bytes = std::min(context.cached_bytes, most);
     }
   }
   co_return Result<>();

@@ -10,12 +10,25 @@ namespace {
 // Above what an agent that is running takes.
 constexpr std::chrono::seconds kLongestAnswer{15};
 
+// Keeps one agent's answer from crowding out the others in a reply.
+Result<> Bound(std::vector<Release>& releases, size_t gpu_count) {
+  // Its pools and callbacks, and the frameworks.
+  constexpr size_t kMostPerGpu = 72;
+  constexpr size_t kMostNoteBytes = 2 * kKiB;
+  if (releases.size() > kMostPerGpu * gpu_count)
+    return Fail(Reason::kInternal, "The agent reported more allocators than it can have.");
+  size_t note_bytes = 0;
+  for (Release& release : releases) {
+    note_bytes += release.note.size();
+    if (note_bytes > kMostNoteBytes) release.note.clear();
+  }
+  return {};
+}
+
 std::string WhyNothing(const std::vector<Release>& releases) {
-  constexpr size_t kMostNotes = 4;
   std::vector<std::string> notes;
   for (const Release& release : releases) {
-    if (!release.note.empty() && notes.size() < kMostNotes &&
-        !std::ranges::contains(notes, release.note))
+    if (!release.note.empty() && !std::ranges::contains(notes, release.note))
       notes.push_back(release.note);
   }
   if (!notes.empty()) return absl::StrJoin(notes, " ");
@@ -44,6 +57,7 @@ Async<Reclaimed> Ask(const ProcessTable& table, std::shared_ptr<Agent> agent, st
   GK_CO_ASSIGN(reclaimed.releases,
                co_await agent->Ask<std::vector<Release>>(
                    gpu, wire::ReclaimT{.dry_run = options.dry_run}, options.deadline));
+  GK_CO_TRY(Bound(reclaimed.releases, gpus.size()));
   if (!options.dry_run)
     reclaimed.used_bytes_after = IfKnown(co_await table.UsedBytes(agent->key().pid, gpus));
   for (const Release& release : reclaimed.releases)

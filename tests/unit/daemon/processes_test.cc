@@ -39,7 +39,7 @@ TEST(Cgroups, EveryLayoutOfAPod) {
            // A container that makes cgroups in another pod's name.
            "0::/kubepods/podUID/ID/kubepods/pod11111111-2222-3333-4444-555555555555/OTHER\n",
        }) {
-    EXPECT_EQ(ParseCgroups(Filled(text)), (Container{kId, kUid})) << text;
+    EXPECT_EQ(ParseCgroups(Filled(text), Filled("OTHER")), (Container{kId, kUid})) << text;
   }
   const std::string of_static_pod(32, 'a');
   EXPECT_EQ(ParseCgroups(Filled("0::/kubepods/pod" + of_static_pod + "/ID")),
@@ -53,7 +53,9 @@ TEST(Cgroups, ContainersWithoutAPodAndProcessesWithoutEither) {
        {"3:cpuset:/docker/ID", "0::/system.slice/docker-ID.scope", "0::/default/ID",
         "0::/system.slice/nerdctl-ID.scope",
         "0::/user.slice/user-1000.slice/user@1000.service/user.slice/docker-ID.scope",
-        "0::/docker/ID/docker/OTHER"}) {
+        "0::/docker/ID/docker/OTHER",
+        // Pods that the owner of a cgroup has made up.
+        "0::/docker/ID/kubepods/podUID/OTHER", "0::/user.slice/user@1000.service/podUID/ID"}) {
     EXPECT_EQ(ParseCgroups(Filled(text)), (Container{kId, ""})) << text;
   }
   for (const char* text :
@@ -83,10 +85,10 @@ TEST(Identity, IsReadFromProcAndTellsAReusedPid) {
   EXPECT_EQ(identity.user_id, 1000);
   EXPECT_EQ(identity.container_pid, 1);
   EXPECT_EQ(identity.container, (Container{kId, kUid}));
-  EXPECT_TRUE(FailsWith(ResolveKey(proc.path(), {42, 5}), Reason::kNotFound, "reused"));
-  EXPECT_TRUE(FailsWith(ResolveKey(proc.path(), {43}), Reason::kNotFound, "ended"));
+  EXPECT_TRUE(FailsWith(ReadStat(proc.path(), {42, 5}), Reason::kNotFound, "reused"));
+  EXPECT_TRUE(FailsWith(ReadStat(proc.path(), {43}), Reason::kNotFound, "ended"));
   proc.Write("/44/stat", "44 nonsense");
-  EXPECT_TRUE(FailsWith(ResolveKey(proc.path(), {44}), Reason::kInternal));
+  EXPECT_TRUE(FailsWith(ReadStat(proc.path(), {44}), Reason::kInternal));
 }
 
 }  // namespace

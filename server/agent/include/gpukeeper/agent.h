@@ -1,6 +1,6 @@
 /* Tells gpukeeper's agent what it cannot find by itself. For C99 and C++, with nothing to link but
  * -ldl on a glibc before 2.34. These calls are thread-safe, make no CUDA call, and work before CUDA
- * is initialized. */
+ * is initialized if the agent's path has "gpukeeper" in it. */
 #ifndef GPUKEEPER_SERVER_AGENT_INCLUDE_GPUKEEPER_AGENT_H_
 #define GPUKEEPER_SERVER_AGENT_INCLUDE_GPUKEEPER_AGENT_H_
 
@@ -12,20 +12,29 @@
 #include <stdlib.h>
 #include <string.h>
 
+#if defined(__cplusplus) && __cplusplus >= 201703L
+#define GPUKEEPER_NOEXCEPT noexcept
+#else
+#define GPUKEEPER_NOEXCEPT
+#endif
+
 #ifdef __cplusplus
 extern "C" {
 #endif
 
 /* Returns how many bytes your allocator keeps unused on CUDA's `device`. If `release` is not 0, it
  * first gives back all that it can. It runs on a thread of the agent's, with the device's primary
- * context current and the relaxed capture mode, so it must lock what it shares. It must not
- * synchronize the context if the program captures CUDA graphs. */
-typedef uint64_t (*gpukeeper_release_fn)(void* user_data, int device, int release);
+ * context current and the relaxed capture mode, so it must lock what it shares. It must not throw,
+ * nor synchronize the context if the program captures CUDA graphs. */
+typedef uint64_t (*gpukeeper_release_fn)(void* user_data, int device,
+                                         int release) GPUKEEPER_NOEXCEPT;
 
 /* Private: finds a function of the agent, if the program runs with one. */
 static inline int gpukeeper_find_(const char* name, void* function) {
-  const char* path = getenv("CUDA_INJECTION64_PATH");
-  void* agent = path && strstr(path, "gpukeeper") ? dlopen(path, RTLD_NOW) : NULL;
+  void* agent = dlopen("libgpukeeper_agent.so", RTLD_NOW | RTLD_NOLOAD);
+  /* CUDA has not loaded it yet. The variable may name another tool's library. */
+  const char* path = agent ? NULL : getenv("CUDA_INJECTION64_PATH");
+  if (path && strstr(path, "gpukeeper")) agent = dlopen(path, RTLD_NOW);
   void* address = agent ? dlsym(agent, name) : NULL;
   memcpy(function, &address, sizeof address);
   return address != NULL;
@@ -37,7 +46,8 @@ static inline int gpukeeper_find_(const char* name, void* function) {
  *   -EEXIST  the name is taken by another of its kind
  *   -ENOSPC  there are 32 pools, 1024 buffers or 32 callbacks already
  * A name has up to 63 letters, digits, '-', '_' and '.', the first a letter or digit. "default",
- * "current", "pid-*" and "managed-*" are reserved. */
+ * "current", "pid-*" and "managed-*" are reserved. A device or an address cannot be checked here,
+ * so a wrong one is accepted and then never shown. */
 
 /* `pool` is a cudaMemPool_t or CUmemoryPool on CUDA's `device`. Unregister it before you destroy
  * it. */
