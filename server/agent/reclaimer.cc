@@ -108,8 +108,9 @@ Releases FromPython(const Devices& devices, bool dry_run, const Errand::Begin& b
   const auto begin_and_visit = [&] {
     return begin() && std::ranges::all_of(devices, [&](const ActiveDevice& active) {
              Result<Visit> visit = Visit::To(*active.device);
-             if (visit) visits.push_back(*std::move(visit));
-             return visit.has_value();
+             if (!visit) return false;
+             visits.push_back(*std::move(visit));
+             return true;
            });
   };
   const std::optional<std::string> lines = EvaluatePython(

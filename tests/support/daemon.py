@@ -31,6 +31,7 @@ class Daemon:
         self.agent_socket = folder / "agent/agent.sock"
         self._log = folder / "log"
         self._killed = False
+        flags = [*machine.daemon_flags, *flags]
         command = machine.command(
             machine.package.daemon, "--listen=127.0.0.1:0", f"--runtime_dir={folder}", *flags
         )

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import subprocess
 from typing import NamedTuple
 
@@ -21,6 +22,8 @@ def output_of(command, timeout=100, **options):
 
 
 class Machine:
+    daemon_flags = ()
+
     def __init__(self, package):
         self.package = package
 
@@ -47,6 +50,9 @@ class RealMachine(Machine):
     simulated = False
     # nvidia-smi rounds to whole MiB.
     precision = MIB
+
+    # For a machine that is a container. The tests check the pids against their own.
+    daemon_flags = () if os.stat("/proc/self/ns/pid").st_ino == 0xEFFFFFFC else ("--trust_pids",)
 
     def command(self, *words):
         # So that CUDA's first GPU is NVML's first.
