@@ -33,6 +33,27 @@ def test_kinds_odd_names_and_memory_without_a_process(api, cli, start_job):
     assert not api.ListProcesses(parent="devices/1").processes
 
 
+def test_a_pod_is_named_from_its_cgroup_and_the_log_folders(
+    machine, package, start_daemon, tmp_path
+):
+    uid, container = "0f3c2a1e-7b44-4d5a-9c10-5e6f7a8b9c0d", "5d" * 32
+    (tmp_path / f"pods/ml-team_train-0_{uid}").mkdir(parents=True)
+    (tmp_path / "cgroup").write_text(f"0::/kubepods/burstable/pod{uid}/{container}\n")
+    with machine.workload() as job:
+        # Only the daemon sees this file in place of the kernel's.
+        script = f'mount --bind {tmp_path}/cgroup /proc/{job.pid}/cgroup && exec "$@"'
+        prefix = ["unshare", "--map-root-user", "--mount", "sh", "-c", script, "sh"]
+        if subprocess.run([*prefix, "true"], capture_output=True).returncode != 0:
+            pytest.skip("this machine allows no mount namespace")
+        on_node = machine.command
+        machine.command = lambda *words: [*prefix, *on_node(*words)]
+        daemon = start_daemon(machine, f"--pod_logs_dir={tmp_path}/pods")
+        (process,) = daemon.viewer.ListProcesses().processes
+        assert (process.container_id, process.pod_uid) == (container, uid)
+        assert (process.pod_namespace, process.pod_name) == ("ml-team", "train-0")
+        assert "ml-team/train-0" in Cli(package, daemon.address, tmp_path)("processes")
+
+
 def test_a_list_longer_than_the_first_guess(api, simulate, start_daemon, package):
     machine = simulate("--memory=80GiB")
     command = machine.command(package.simulator, "workload", "--live=0")
