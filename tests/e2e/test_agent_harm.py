@@ -49,8 +49,12 @@ def has_agent(api, pid):
 
 
 def sockets_of(pid):
-    links = {int(file.name): os.readlink(file) for file in Path(f"/proc/{pid}/fd").iterdir()}
-    return [number for number, link in links.items() if link.startswith("socket:")]
+    numbers = []
+    for file in Path(f"/proc/{pid}/fd").iterdir():
+        with contextlib.suppress(FileNotFoundError):  # Closed since it was listed.
+            if os.readlink(file).startswith("socket:"):
+                numbers.append(int(file.name))
+    return numbers
 
 
 @pytest.mark.parametrize("state", ["serving", "absent", "stalled", "killed", "unreachable"])
