@@ -1,3 +1,4 @@
+#include <cstdlib>
 #include <fstream>
 #include <iostream>
 #include <sstream>
@@ -142,5 +143,8 @@ int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
   absl::InitializeLog();
   absl::SetStderrThreshold(absl::LogSeverityAtLeast::kFatal);
   std::ios::sync_with_stdio(false);
-  return gpukeeper::cli::Main({argv + 1, argv + argc});
+  const int code = gpukeeper::cli::Main({argv + 1, argv + argc});
+  std::cout.flush();
+  // gRPC's threads may still be winding the last call down, and must not meet the exit handlers.
+  std::_Exit(code);
 }

@@ -24,7 +24,7 @@ class Cli:
 
     def __call__(self, line, *words, **options):
         done = self.run(line, *words, **options)
-        assert (done.returncode, done.stderr) == (0, b"")
+        assert (done.returncode, done.stderr) == (0, b""), (done.returncode, done.stderr.decode())
         return done.stdout.decode()
 
     def json(self, line):
