@@ -56,6 +56,8 @@ void AddWatchCommands(const Command& program);
 void AddTopCommand(const Command& program);
 void AddHealthCommands(const Command& program);
 void AddProcessCommands(const Command& program);
+void AddSuspensionCommands(const Command& program);
+void AddLeaseCommands(const Command& program);
 void AddContextCommands(const Command& program);
 void AddLimitsCommands(const Command& program);
 void AddPoolCommands(const Command& program);

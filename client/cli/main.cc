@@ -5,6 +5,7 @@
 
 #include "absl/log/globals.h"
 #include "absl/log/initialize.h"
+#include "client/cli/child.h"
 #include "client/cli/command.h"
 #include "client/cli/completion.h"
 #include "client/cli/exit_code.h"
@@ -83,6 +84,10 @@ int Report(const absl::Status& status, bool json) {
                                                  : ErrorReason(status));
     error.set_message(status.message());
     error.set_driver_error(DriverError(status));
+    if (const std::optional<MemoryShortage> shortage = ShortageOf(status)) {
+      error.set_available_bytes(shortage->available_bytes);
+      error.set_shortfall_bytes(shortage->shortfall_bytes);
+    }
     std::cerr << ToJson(error) << '\n';
   } else if (!status.ok()) {
     const std::string from_driver =
@@ -112,9 +117,10 @@ int Main(std::vector<std::string> words) {
   GlobalOptions options;
   const Command program(app, action);
   AddGlobalOptions(program, options);
-  for (const auto add : {AddDeviceCommands, AddTopCommand, AddWatchCommands, AddHealthCommands,
-                         AddProcessCommands, AddContextCommands, AddLimitsCommands, AddPoolCommands,
-                         AddBufferCommands, AddInstallCommand})
+  for (const auto add :
+       {AddDeviceCommands, AddTopCommand, AddWatchCommands, AddHealthCommands, AddProcessCommands,
+        AddSuspensionCommands, AddLeaseCommands, AddContextCommands, AddLimitsCommands,
+        AddPoolCommands, AddBufferCommands, AddInstallCommand})
     add(program);
   RunCommand run(program);
   AddCompletionCommand(app);
@@ -133,12 +139,18 @@ int Main(std::vector<std::string> words) {
   try {
     RefuseBlanks(line.own);
     app.parse(std::vector(line.own.rbegin(), line.own.rend()));
-    if (run.chosen()) return run.Execute(line.command, options.connection.address);
+    if (run.chosen()) run.SetEnvironment(line.command, options.connection.address);
   } catch (const CLI::Success& request) {
     return app.exit(request);
   } catch (const CLI::ParseError& error) {
     return Report(absl::InvalidArgumentError(ExplainUsageError(app, error)),
                   std::ranges::contains(line.own, "--json"));
+  }
+  if (run.chosen() && !run.leases()) return BecomeCommand(line.command);
+  if (run.chosen()) {
+    int code = 0;
+    const absl::Status status = Run(run.Leased(line.command, code), options);
+    return status.ok() ? code : Report(status, options.json);
   }
   if (!action) {
     std::cerr << app.help();

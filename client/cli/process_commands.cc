@@ -4,6 +4,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
 #include "client/cli/command.h"
+#include "client/cli/process_names.h"
 #include "client/cli/process_text.h"
 #include "common/units.h"
 #include "google/protobuf/util/time_util.h"
@@ -16,17 +17,6 @@ struct Arguments {
   std::string gpu;
   bool dry_run = false;
 };
-
-// From "4242", "pid-4242" or a full name, each with or without the start.
-std::string ProcessName(const std::string& text) {
-  const std::string id = text.starts_with("processes/") ? IdOf(text) : text;
-  return "processes/" + (id.starts_with("pid-") ? id.substr(4) : id);
-}
-
-std::string PidIn(const std::string& name) {
-  const std::string id = IdOf(name);
-  return id.substr(0, id.find('-'));
-}
 
 void DescribeList(Invocation& cli, const v1::ListProcessesResponse& list) {
   PrintTable(ProcessHeadings(),
@@ -42,6 +32,7 @@ void Describe(Invocation& cli, const v1::Process& process) {
   const v1::Agent& agent = process.agent();
   std::vector<Row> rows = {
       {"Process", std::format("{} ({})", process.pid(), process.command())},
+      {"State", StateOf(process)},
       {"User", UserOf(process)},
       {"Started", google::protobuf::util::TimeUtil::ToString(process.start_time())},
       {"Container", OrDash(process.container_id())},
@@ -63,6 +54,7 @@ void Describe(Invocation& cli, const v1::Process& process) {
                                 BytesIf(device.has_used_bytes(), device.used_bytes()),
                                 ReclaimableOf(process, device))});
   }
+  if (process.has_suspension()) rows.append_range(DetailsOf(process.suspension()));
   rows.push_back({"Full name", process.name()});
   PrintFields(rows);
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "client/cli/device_text.h"
 #include "client/cli/invocation.h"
 #include "common/units.h"
 
@@ -14,6 +15,23 @@ Cell AgentOf(const v1::Process& process) {
 }
 
 }  // namespace
+
+Cell StateOf(const v1::Process& process) {
+  if (process.state() == v1::Process::STATE_UNSPECIFIED) return "-";
+  const std::string word = InWords(v1::Process::State_Name(process.state()));
+  if (process.state() == v1::Process::RUNNING) return word;
+  return {word, process.state() == v1::Process::FAILED ? Color::kRed : Color::kYellow};
+}
+
+std::vector<Row> DetailsOf(const v1::Suspension& suspension) {
+  std::vector<Row> rows = {{"Suspended since", TimeOf(suspension.start_time())},
+                           {"On the host", FormatBytes(suspension.size_bytes())}};
+  if (!suspension.lease().empty()) rows.push_back({"For lease", IdOf(suspension.lease())});
+  if (suspension.has_due_time()) rows.push_back({"Due back", TimeOf(suspension.due_time())});
+  if (suspension.has_error())
+    rows.push_back({"Error", {suspension.error().message(), Color::kYellow}});
+  return rows;
+}
 
 std::string UserOf(const v1::Process& process) {
   return process.user().empty() && process.has_user_id() ? std::to_string(process.user_id())
@@ -47,8 +65,9 @@ std::vector<Row> ProcessRows(const v1::ListProcessesResponse& list,
       const std::string pod = PodOf(process);
       rows.push_back(
           {gpu, std::to_string(process.pid()), UserOf(process), OrDash(process.command()),
-           BytesIf(device->has_used_bytes(), device->used_bytes()), ReclaimableOf(process, *device),
-           AgentOf(process),
+           process.has_suspension() ? StateOf(process)
+                                    : Cell(BytesIf(device->has_used_bytes(), device->used_bytes())),
+           ReclaimableOf(process, *device), AgentOf(process),
            OrDash(pod.empty() ? process.container_id().substr(0, kShortContainerId) : pod)});
     }
     if (usage.unattributed_bytes() > 0)

@@ -12,9 +12,13 @@ namespace gpukeeper::cli {
 
 // How processes are shown to people.
 
+Cell StateOf(const v1::Process& process);
 std::string UserOf(const v1::Process& process);
 std::string PodOf(const v1::Process& process);
 std::string ReclaimableOf(const v1::Process& process, const v1::ProcessDevice& device);
+
+// For PrintFields.
+std::vector<Row> DetailsOf(const v1::Suspension& suspension);
 
 // For PrintTable. `label` shortens a device's name.
 std::vector<std::string> ProcessHeadings();

@@ -1,12 +1,10 @@
 #include "client/cli/run_command.h"
 
-#include <unistd.h>
-
 #include <filesystem>
 #include <format>
-#include <iostream>
 
 #include "absl/strings/str_join.h"
+#include "client/cli/leased_run.h"
 #include "common/permissions.h"
 #include "common/text.h"
 
@@ -46,23 +44,29 @@ absl::StatusOr<std::filesystem::path> PackagedAgent() {
                                     " is missing. Keep the package's bin and lib folders together");
 }
 
-RunCommand::RunCommand(const Command& program)
-    : app_(&program
-                .Add("run",
-                     "Run a program with the agent, through which its GPU memory can be managed",
-                     {"run -- python3 --version", "run --allow reclaim -- nice python3 --version"},
-                     nullptr)
-                .app()) {
+RunCommand::RunCommand(const Command& program) {
+  const Command run = program.Add(
+      "run", "Run a program with the agent, and with --memory on GPU memory that is leased for it",
+      {"run -- python3 --version", "run --allow reclaim,suspend -- nice python3 --version",
+       "run --memory 2GiB --gpus 2 --wait 10m -- python3 --version"},
+      nullptr);
+  app_ = &run.app();
   app_->usage("gpukeeper run [OPTIONS] [--] COMMAND...");
   app_->add_option("--allow", allow_,
                    "What the daemon may do besides, with commas and in place of $GPUKEEPER_ALLOW: "
-                   "reclaim with all "
-                   "others on its GPU; synchronize, which breaks a CUDA graph capture; set limits")
-      ->type_name("reclaim|synchronize|limits")
+                   "reclaim with all others on its GPU; suspend, only if it uses no NCCL or IPC "
+                   "memory; synchronize, which breaks a CUDA graph capture; set limits")
+      ->type_name("reclaim|suspend|synchronize|limits")
       ->allow_extra_args(false);
+  memory_ = wish_.AddOptions(run);
+  run.Duration(
+         "--wait", [this](std::chrono::milliseconds time) { wait_ = time; },
+         "How long to wait for room (default not at all)")
+      ->needs(memory_);
 }
 
-int RunCommand::Execute(std::vector<std::string> command, const std::string& address) const {
+void RunCommand::SetEnvironment(const std::vector<std::string>& command,
+                                const std::string& address) const {
   if (command.empty()) throw CLI::RequiredError("COMMAND");
   const std::string allow = allow_.empty() ? ReadVariable(kAllow) : absl::StrJoin(allow_, ",");
   if (const Permissions parsed = Permissions::Parse(allow); !parsed.unknown.empty()) {
@@ -77,18 +81,17 @@ int RunCommand::Execute(std::vector<std::string> command, const std::string& add
         "--server", "an agent reaches only this node's daemon, so give the path of its api.sock");
   if (!address.empty() || ReadVariable(kSocket).empty())
     Set(kSocket, AgentSocketBeside(address.empty() ? DefaultAddress() : address));
+  if (leases() && address.empty() && AgentSocketBeside(DefaultAddress()).empty()) {
+    throw CLI::ValidationError(
+        "--memory", "no api.sock of this node's daemon is in reach. Give its path with --server");
+  }
+}
 
-  std::vector<char*> arguments;
-  arguments.reserve(command.size() + 1);
-  for (std::string& word : command) arguments.push_back(word.data());
-  arguments.push_back(nullptr);
-  execvp(arguments[0], arguments.data());
-  const int error = errno;
-  std::cerr << std::format("gpukeeper: Could not run '{}': {}.\n", command[0],
-                           std::generic_category().message(error));
-  constexpr int kNotFound = 127;
-  constexpr int kNotExecutable = 126;
-  return error == ENOENT ? kNotFound : kNotExecutable;
+Action RunCommand::Leased(const std::vector<std::string>& command, int& code) const {
+  return [this, command, &code](Invocation& cli) -> absl::Status {
+    ABSL_ASSIGN_OR_RETURN(code, RunLeased(cli, wish_, wait_, command));
+    return absl::OkStatus();
+  };
 }
 
 }  // namespace gpukeeper::cli

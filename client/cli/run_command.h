@@ -5,11 +5,11 @@
 #include <string>
 #include <vector>
 
-#include "client/cli/command.h"
+#include "client/cli/lease_wish.h"
 
 namespace gpukeeper::cli {
 
-// `gpukeeper run`, which makes no call to the daemon.
+// `gpukeeper run`, which calls the daemon only for a lease. Without one it becomes the command.
 class RunCommand {
  public:
   explicit RunCommand(const Command& program);
@@ -18,13 +18,20 @@ class RunCommand {
 
   bool chosen() const { return app_->parsed(); }
 
-  // Becomes the command, so that signals and the exit code are its own. Otherwise it throws a
-  // CLI::ParseError, or returns a shell's code for a command that cannot be run.
-  int Execute(std::vector<std::string> command, const std::string& address) const;
+  bool leases() const { return memory_->count() > 0; }
+
+  // Sets the agent's variables, before any thread starts. Throws a CLI::ParseError.
+  void SetEnvironment(const std::vector<std::string>& command, const std::string& address) const;
+
+  // Runs the command under a lease, and leaves its exit code in `code`.
+  Action Leased(const std::vector<std::string>& command, int& code) const;
 
  private:
-  CLI::App* app_;
+  CLI::App* app_ = nullptr;
   std::vector<std::string> allow_;
+  LeaseWish wish_;
+  CLI::Option* memory_ = nullptr;
+  std::chrono::milliseconds wait_{};
 };
 
 // The agent that came with this program.

@@ -1,5 +1,6 @@
 #include "gpukeeper/client.h"
 
+#include <algorithm>
 #include <format>
 
 #include "absl/random/random.h"
@@ -29,6 +30,13 @@ Request Naming(const std::string& name) {
   Request request;
   request.set_name(name);
   return request;
+}
+
+absl::Status RefuseDryRun(const auto& request) {
+  if (!request.validate_only()) return absl::OkStatus();
+  return MakeError(absl::StatusCode::kInvalidArgument,
+                   "A dry run makes no lease to own. Call CreateLease or BatchCreateLeases.",
+                   "INVALID_ARGUMENT");
 }
 
 }  // namespace
@@ -75,6 +83,40 @@ absl::StatusOr<BufferHandle> Client::CreateOwned(v1::CreateBufferRequest request
         Naming<v1::DeleteBufferRequest>(request.parent() + "/buffers/" + request.buffer_id()));
   }
   return owned;
+}
+
+absl::StatusOr<LeaseHandle> Client::CreateOwned(v1::CreateLeaseRequest request,
+                                                const CallOptions& options) const {
+  if (absl::Status refused = RefuseDryRun(request); !refused.ok()) return refused;
+  const bool unnamed = request.lease_id().empty();
+  if (unnamed) request.set_lease_id(RandomId("lease"));
+  absl::StatusOr<v1::Lease> created = CreateLease(request, options);
+  if (created.ok()) return LeaseHandle(connection_, *std::move(created));
+  if (unnamed && MayHaveLeaked(created.status()))
+    AsyncDeleteLease(Naming<v1::DeleteLeaseRequest>("leases/" + request.lease_id()));
+  return created.status();
+}
+
+absl::StatusOr<std::vector<LeaseHandle>> Client::CreateOwned(v1::BatchCreateLeasesRequest request,
+                                                             const CallOptions& options) const {
+  if (absl::Status refused = RefuseDryRun(request); !refused.ok()) return refused;
+  const bool unnamed = request.batch_id().empty();
+  if (unnamed) request.set_batch_id(RandomId("batch"));
+  const absl::StatusOr<v1::BatchCreateLeasesResponse> created = BatchCreateLeases(request, options);
+  if (created.ok()) {
+    std::vector<LeaseHandle> handles;
+    for (const v1::Lease& lease : created->leases()) handles.emplace_back(connection_, lease);
+    return handles;
+  }
+  if (unnamed && MayHaveLeaked(created.status())) {
+    constexpr uint32_t kLargestBatch = 32;
+    const uint32_t count = request.count() > 0 ? request.count() : request.devices_size();
+    for (uint32_t i = 0; i < std::min(count, kLargestBatch); ++i) {
+      AsyncDeleteLease(
+          Naming<v1::DeleteLeaseRequest>(std::format("leases/{}-{}", request.batch_id(), i)));
+    }
+  }
+  return created.status();
 }
 
 }  // namespace gpukeeper

@@ -5,9 +5,11 @@
 #include <algorithm>
 #include <cerrno>
 #include <format>
+#include <map>
 #include <vector>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
 #include "client/lib/address.h"
 #include "client/lib/credentials.h"
@@ -43,7 +45,7 @@ std::string Field(const std::string& message, int number) {
 
 struct ErrorInfo {
   std::string reason;
-  std::string driver_error;
+  std::map<std::string, std::string> metadata;
 };
 
 ErrorInfo ReadErrorInfo(const std::string& status) {
@@ -56,11 +58,19 @@ ErrorInfo ReadErrorInfo(const std::string& status) {
   for (const std::string& any : Fields(status, kDetails)) {
     if (!Field(any, kKey).ends_with("/google.rpc.ErrorInfo")) continue;
     info.reason = Field(Field(any, kValue), kReason);
-    for (const std::string& entry : Fields(Field(any, kValue), kMetadata)) {
-      if (Field(entry, kKey) == "driver_error") info.driver_error = Field(entry, kValue);
-    }
+    for (const std::string& entry : Fields(Field(any, kValue), kMetadata))
+      info.metadata[Field(entry, kKey)] = Field(entry, kValue);
   }
   return info;
+}
+
+absl::Status DaemonsError(absl::StatusCode code, const std::string& message, ErrorInfo info) {
+  const absl::Status error = MakeError(code, message, info.reason, info.metadata["driver_error"]);
+  MemoryShortage shortage;
+  if (absl::SimpleAtoi(info.metadata["available_bytes"], &shortage.available_bytes) &&
+      absl::SimpleAtoi(info.metadata["shortfall_bytes"], &shortage.shortfall_bytes))
+    return WithShortage(error, shortage);
+  return error;
 }
 
 // The event history shows it as the caller's own word.
@@ -149,7 +159,7 @@ absl::Status Endpoint::Explain(const grpc::Status& status) const {
                               "gpukeeperd, and not an older one.",
                               address)};
   }
-  return MakeError(code, status.error_message(), info.reason, info.driver_error);
+  return DaemonsError(code, status.error_message(), info);
 }
 
 }  // namespace gpukeeper::internal

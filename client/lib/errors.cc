@@ -1,12 +1,15 @@
 #include "gpukeeper/errors.h"
 
 #include "absl/strings/cord.h"
+#include "absl/strings/numbers.h"
 
 namespace gpukeeper {
 namespace {
 
 constexpr absl::string_view kReasonKey = "gpukeeper/reason";
 constexpr absl::string_view kDriverErrorKey = "gpukeeper/driver_error";
+constexpr absl::string_view kAvailableKey = "gpukeeper/available_bytes";
+constexpr absl::string_view kShortfallKey = "gpukeeper/shortfall_bytes";
 
 std::string Payload(const absl::Status& status, absl::string_view key) {
   return std::string(status.GetPayload(key).value_or(absl::Cord()));
@@ -17,6 +20,20 @@ std::string Payload(const absl::Status& status, absl::string_view key) {
 std::string ErrorReason(const absl::Status& status) { return Payload(status, kReasonKey); }
 
 std::string DriverError(const absl::Status& status) { return Payload(status, kDriverErrorKey); }
+
+std::optional<MemoryShortage> ShortageOf(const absl::Status& status) {
+  MemoryShortage shortage;
+  if (absl::SimpleAtoi(Payload(status, kAvailableKey), &shortage.available_bytes) &&
+      absl::SimpleAtoi(Payload(status, kShortfallKey), &shortage.shortfall_bytes))
+    return shortage;
+  return std::nullopt;
+}
+
+absl::Status WithShortage(absl::Status status, MemoryShortage shortage) {
+  status.SetPayload(kAvailableKey, absl::Cord(std::to_string(shortage.available_bytes)));
+  status.SetPayload(kShortfallKey, absl::Cord(std::to_string(shortage.shortfall_bytes)));
+  return status;
+}
 
 absl::Status MakeError(absl::StatusCode code, absl::string_view message, absl::string_view reason,
                        absl::string_view driver_error) {

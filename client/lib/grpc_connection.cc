@@ -10,6 +10,8 @@ bool Unsafe(const auto& /*request*/) { return false; }
 bool IfNamed(const v1::CreateContextRequest& request) { return !request.context_id().empty(); }
 bool IfNamed(const v1::CreatePoolRequest& request) { return !request.pool_id().empty(); }
 bool IfNamed(const v1::CreateBufferRequest& request) { return !request.buffer_id().empty(); }
+bool IfNamed(const v1::CreateLeaseRequest& request) { return !request.lease_id().empty(); }
+bool IfNamed(const v1::BatchCreateLeasesRequest& request) { return !request.batch_id().empty(); }
 
 void Resume(v1::WatchDevicesRequest& /*request*/, const v1::WatchDevicesResponse& /*last*/) {}
 void Resume(v1::WatchEventsRequest& request, const v1::WatchEventsResponse& last) {

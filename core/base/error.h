@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <expected>
 #include <format>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -47,7 +48,19 @@ enum class Reason : uint16_t {
   kDriverDetached = 30,
   kStorageFailed = 31,
   kWrongResult = 32,
-  kLast = kWrongResult,
+  kNotSchedulable = 33,
+  kLeaseFailed = 34,
+  kNotSuspendable = 35,
+  kSuspended = 36,
+  kLast = kSuspended,
+};
+
+// By how much something did not fit on a GPU.
+struct Shortage {
+  uint64_t available_bytes = 0;
+  uint64_t shortfall_bytes = 0;
+
+  bool operator==(const Shortage&) const = default;
 };
 
 struct Error {
@@ -56,6 +69,7 @@ struct Error {
   std::string message;
   // The driver's name for the error, such as CUDA_ERROR_OUT_OF_MEMORY, if it came from there.
   std::string driver_error;
+  std::optional<Shortage> shortage;
 
   bool operator==(const Error&) const = default;
 };

@@ -5,24 +5,24 @@
 
 #include <chrono>
 
+#include "core/cuda/checkpoint_state.h"
 #include "core/cuda/driver.h"
 
 namespace gpukeeper::cuda {
-
-// In the order that a suspension takes. A resumption goes back through kLocked.
-enum class CheckpointState { kRunning, kLocked, kCheckpointed, kFailed };
 
 // Another process, whose GPU memory can be moved to its host memory and back. It needs driver 570.
 // A step can hang for good, so take it in a process that can be ended.
 //
 // For a process of another user, the caller needs CAP_SYS_PTRACE and CAP_DAC_OVERRIDE. Without
-// them, State fails with kDriverAccessDenied and harms nothing. Every step asks for that first.
+// them, State fails with kDriverAccessDenied and harms nothing. Ask for that first.
 class CheckpointTarget {
  public:
   // The pid is in the caller's namespace.
   CheckpointTarget(const Driver& driver, pid_t pid) : driver_(&driver), pid_(pid) {}
 
   Result<CheckpointState> State() const;
+  // The first half of Suspend, for a running process. What it has on the GPU then stays the same.
+  Result<> Lock(std::chrono::milliseconds timeout) const;
 
   // A step that was taken before is not repeated, so each of the three finishes what a caller that
   // crashed had begun. They fail with kContextFailed for a process in kFailed.
@@ -38,7 +38,6 @@ class CheckpointTarget {
 
  private:
   Result<CheckpointState> UsableState() const;
-  Result<> Lock(std::chrono::milliseconds timeout) const;
   Result<> Unlock() const;
   std::string Attempt(std::string_view verb) const;
 

@@ -95,6 +95,7 @@ Result<std::unique_ptr<Driver>> Driver::Load(DriverOptions options) {
   GPUKEEPER_CUDA_FUNCTIONS(GPUKEEPER_RESOLVE)
 #undef GPUKEEPER_RESOLVE
 
+  if (!driver->options_.initialize) return driver;
   GK_TRY(driver->Call("initialize CUDA", &Api::Init, 0));
   // Registered after cuInit, so it runs before the driver tears itself down.
   if (!WatchForExit()) return FailWithErrno("watch for exit");

@@ -17,6 +17,8 @@ void PrintToStderr(const Error& error);
 
 struct DriverOptions {
   std::string library = "libcuda.so.1";
+  // False saves cuInit's 100 ms, for a caller that only suspends other processes.
+  bool initialize = true;
   // Told of errors in destructors, which have nowhere to return them.
   std::function<void(const Error&)> on_cleanup_error = PrintToStderr;
 };

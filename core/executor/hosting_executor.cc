@@ -1,7 +1,10 @@
 #include "core/executor/hosting_executor.h"
 
+#include "core/cuda/checkpoint.h"
+#include "core/cuda/hold.h"
 #include "core/cuda/pool.h"
 #include "core/executor/probe.h"
+#include "core/wire/file_passing.h"
 
 namespace gpukeeper {
 namespace {
@@ -27,11 +30,32 @@ Answer RunOn(OpenContext& open, const wire::CallUnion& any) {
   return IsPoolCall(any) ? RunOnPools(open.pools, any) : RunInContext(buffers.view(), any);
 }
 
+Result<> TakeStep(const cuda::CheckpointTarget& target, cuda::CheckpointStep step,
+                  std::chrono::milliseconds lock_timeout) {
+  using enum cuda::CheckpointStep;
+  switch (step) {
+    case kState:
+    case kGetReady:
+      return {};
+    case kLock:
+      return target.Lock(lock_timeout);
+    case kSuspend:
+      return target.Suspend(lock_timeout);
+    case kResume:
+      return target.Resume();
+    case kAbort:
+      return target.Abort();
+  }
+  return Fail(Reason::kUnsupported, "The worker is too old to know this step.");
+}
+
 }  // namespace
 
 Answer HostingExecutor::Run(const wire::RequestT& request) {
   if (request.call.AsReadProperties()) return Answered(ReadProperties());
   if (request.call.AsPrepare()) return Answered(Prepare(request.device));
+  if (const auto* call = request.call.AsHold()) return Answered(Hold(request.device, call->bytes));
+  if (const auto* call = request.call.AsCheckpoint()) return Answered(Checkpoint(*call));
   const auto found = contexts_.find(request.device);
   if (found != contexts_.end()) return RunOn(found->second, request.call);
   return Fail(Reason::kNotFound, "The process has no context on the GPU {}.",
@@ -62,6 +86,23 @@ Result<ContextInfo> HostingExecutor::Prepare(const std::string& uuid) {
   GK_ASSIGN(cuda::Stream stream, cuda::CreateStream(context));
   contexts_.try_emplace(uuid, *devices_, *device, std::move(stream));
   return info;
+}
+
+Result<> HostingExecutor::Hold(const std::string& uuid, uint64_t bytes) {
+  GK_TRY(LoadDriver());
+  GK_ASSIGN(const cuda::Device* device, devices_->FindByUuid(uuid));
+  GK_ASSIGN(const cuda::Hold hold, cuda::HoldMemory(*device, bytes));
+  return wire::SendFile(wire::kFileSocket, hold.descriptor);
+}
+
+Result<cuda::CheckpointState> HostingExecutor::Checkpoint(const wire::CheckpointT& call) {
+  using enum cuda::CheckpointStep;
+  const auto step = static_cast<cuda::CheckpointStep>(call.step);
+  const bool is_way_back = step == kGetReady || step == kResume || step == kAbort;
+  GK_ASSIGN(const auto driver, cuda::Driver::Load({.initialize = is_way_back}));
+  const cuda::CheckpointTarget target(*driver, call.pid);
+  GK_TRY(TakeStep(target, step, std::chrono::milliseconds(call.lock_timeout_ms)));
+  return target.State();
 }
 
 Result<> HostingExecutor::LoadDriver() {

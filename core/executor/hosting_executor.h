@@ -36,6 +36,9 @@ class HostingExecutor {
   Result<std::vector<cuda::DeviceProperties>> ReadProperties();
   // Prepares the device, as cuda::PrepareDevice does, and opens its context.
   Result<ContextInfo> Prepare(const std::string& uuid);
+  // Sends the descriptor to the daemon, and keeps no copy.
+  Result<> Hold(const std::string& uuid, uint64_t bytes);
+  Result<cuda::CheckpointState> Checkpoint(const wire::CheckpointT& call);
   Result<> LoadDriver();
 
   std::unique_ptr<cuda::Driver> driver_;

@@ -168,6 +168,10 @@ ProbeTimes Unpack(const ProbedT& probed) {
   return {nanoseconds(probed.copy_to_device_ns), nanoseconds(probed.kernel_ns),
           nanoseconds(probed.copy_to_host_ns)};
 }
+cuda::CheckpointState Unpack(const ProcessStateT& process) {
+  return static_cast<cuda::CheckpointState>(process.state);
+}
+
 void Unpack(const DoneT& /*done*/) {}
 
 template <typename List>
@@ -256,6 +260,10 @@ AnswerUnion ToAnswer(const ProbeTimes& times) {
                          .copy_to_host_ns = times.copy_to_host.count()});
 }
 
+AnswerUnion ToAnswer(cuda::CheckpointState state) {
+  return Holding(ProcessStateT{.state = std::to_underlying(state)});
+}
+
 AnswerUnion ToAnswer(const BufferInfo& buffer) { return Holding(Pack(buffer)); }
 
 AnswerUnion ToAnswer(const std::vector<BufferInfo>& buffers) {
@@ -281,11 +289,11 @@ AnswerUnion ToAnswer(const std::vector<Release>& releases) {
 
 ReplyT ToReply(uint64_t id, Result<AnswerUnion> answer) {
   if (answer) return {.id = id, .answer = *std::move(answer)};
-  const auto& [reason, message, driver_error] = answer.error();
-  return {
-      .id = id,
-      .answer = Holding(FailureT{
-          .reason = std::to_underlying(reason), .message = message, .driver_error = driver_error})};
+  const Error& error = answer.error();
+  return {.id = id,
+          .answer = Holding(FailureT{.reason = std::to_underlying(error.reason),
+                                     .message = error.message,
+                                     .driver_error = error.driver_error})};
 }
 
 Result<> CheckAnswer(const AnswerUnion& answer) {
@@ -316,6 +324,7 @@ GPUKEEPER_ANSWER(std::vector<uint8_t>, Bytes)
 GPUKEEPER_ANSWER(WorkloadInfo, Workload)
 GPUKEEPER_ANSWER(std::vector<Release>, ReleasedList)
 GPUKEEPER_ANSWER(ProbeTimes, Probed)
+GPUKEEPER_ANSWER(cuda::CheckpointState, ProcessState)
 #undef GPUKEEPER_ANSWER
 
 }  // namespace gpukeeper::wire

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "core/base/error.h"
+#include "core/cuda/checkpoint_state.h"
 #include "core/cuda/limits.h"
 #include "core/executor/resources.h"
 #include "core/wire/protocol_generated.h"
@@ -43,6 +44,7 @@ AnswerUnion ToAnswer(const WorkloadInfo& workload);
 AnswerUnion ToAnswer(const std::vector<Release>& releases);
 
 AnswerUnion ToAnswer(const ProbeTimes& times);
+AnswerUnion ToAnswer(cuda::CheckpointState state);
 ReplyT ToReply(uint64_t id, Result<AnswerUnion> answer);
 
 // The failure that `answer` holds, if it is one.

@@ -41,6 +41,32 @@ groups:
             `gpukeeper devices` in the node's pod gives the reason and the action to take.
             Cordon the GPU to silence this. After the repair, clear its faults, probe it and
             uncordon it.
+      - alert: GpukeeperLongSuspension
+        expr: gpukeeper_suspension_age_seconds > 3600 and gpukeeper_suspension_failed == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Process {{ $labels.process }} on {{ $labels.node }} has been suspended for an hour.
+          runbook: |
+            `gpukeeper processes` with its pid says for which lease, and `gpukeeper events` by whom.
+            If it is forgotten, resume it. `gpukeeper resume --all --dry-run` says if there is room.
+      - alert: GpukeeperResumeOverdue
+        expr: gpukeeper_suspension_due == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Process {{ $labels.process }} on {{ $labels.node }} should have resumed by now.
+          runbook: |
+            `gpukeeper processes` with its pid says what is in the way, most often a full GPU.
+            It resumes by itself once that is cleared.
+      - alert: GpukeeperSuspensionFailed
+        expr: gpukeeper_suspension_failed == 1
+        labels: {severity: critical}
+        annotations:
+          summary: The driver has lost the GPU state of process {{ $labels.process }} on {{ $labels.node }}.
+          runbook: |
+            It cannot be resumed. Tell its owner, and restart it.
+            `gpukeeper events` in the node's pod gives the step that failed.
       - alert: GpukeeperCertificateExpiring
         expr: gpukeeper_certificate_expiry_timestamp_seconds - time() < 7 * 86400
         for: 1h

@@ -48,6 +48,10 @@ maxUnavailable: 10%
 resources:
   requests: {cpu: 10m, memory: 96Mi}
 
+# Suspending another user's process takes CAP_SYS_PTRACE and CAP_DAC_OVERRIDE, which with the host's
+# pids amount to root on the node. Resume every process before you turn this off.
+suspend: true
+
 # Lists MIG instances. NVIDIA's runtime demands CAP_SYS_ADMIN for that.
 mig: false
 

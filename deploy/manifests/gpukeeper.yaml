@@ -107,6 +107,8 @@ spec:
       hostPID: true
       automountServiceAccountToken: false
       enableServiceLinks: false
+      # The daemon stops at once, unless a suspension or a resumption must end its step.
+      terminationGracePeriodSeconds: 300
       priorityClassName: "gpukeeper"
       runtimeClassName: "nvidia"
       tolerations:
@@ -198,7 +200,7 @@ spec:
           securityContext:
             readOnlyRootFilesystem: true
             allowPrivilegeEscalation: false
-            capabilities: {drop: [ALL]}
+            capabilities: {drop: [ALL], add: [SYS_PTRACE, DAC_OVERRIDE]}
           volumeMounts:
             - {name: runtime, mountPath: /run/gpukeeper}
             - {name: state, mountPath: /var/lib/gpukeeper}

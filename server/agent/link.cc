@@ -70,7 +70,9 @@ void KeepLink(const std::function<void()>& on_settled) {
   static WorkloadExecutor& executor =
       *new WorkloadExecutor(Permissions::Parse(Options::Get().allow));
   std::chrono::milliseconds pause = kFirstPause;
-  const Service service{.hello = {.release = std::string(kVersion), .allow = Options::Get().allow},
+  const Service service{.hello = {.release = std::string(kVersion),
+                                  .allow = Options::Get().allow,
+                                  .lease_tokens = Options::Get().lease_tokens},
                         .run = [](const wire::RequestT& request) -> Answer {
                           try {
                             return executor.Run(request);

@@ -10,10 +10,12 @@ namespace gpukeeper::agent {
 const Options& Options::Get() {
   static const Options& options = *[] {
     constexpr size_t kLongestAllow = 256;
+    constexpr size_t kLongestTokens = 2048;
     // The workload may change its folder before the agent has to reconnect.
     std::error_code unset;
     return new Options{std::filesystem::absolute(ReadVariable("GPUKEEPER_AGENT_SOCKET"), unset),
                        ReadVariable("GPUKEEPER_ALLOW").substr(0, kLongestAllow),
+                       ReadVariable("GPUKEEPER_LEASE").substr(0, kLongestTokens),
                        !ReadVariable("GPUKEEPER_AGENT_LOG").empty()};
   }();
   return options;

@@ -13,6 +13,7 @@ struct Options {
   // Empty for the default ones.
   std::string socket;
   std::string allow;
+  std::string lease_tokens;
   bool log = false;
 };
 

@@ -18,6 +18,10 @@ std::string LocationOf(const wire::CallUnion& any) {
 Answer WorkloadExecutor::Run(const wire::RequestT& request) {
   const wire::CallUnion& any = request.call;
   GK_TRY(CheckAllowed(any));
+  if (any.AsEndSuspend()) {
+    mark_ = {};
+    return wire::ToAnswer();
+  }
   GK_TRY(LoadDriver());
   if (any.AsDescribeWorkload()) return Answered(Describe());
   GK_ASSIGN(const std::vector<ActiveDevice> active, FindActive(request.device));
@@ -27,6 +31,8 @@ Answer WorkloadExecutor::Run(const wire::RequestT& request) {
   if (request.device.empty())
     return Fail(Reason::kUnsupported,
                 "The agent is too old to know this call. Restart the process.");
+  if (const auto* call = any.AsPrepareSuspend())
+    return Answered(PrepareSuspend({request.device, call->bytes}, call->dry_run));
   return RunOn(*active[0].device, any);
 }
 
@@ -42,8 +48,10 @@ Result<> WorkloadExecutor::LoadDriver() {
 Result<> WorkloadExecutor::CheckAllowed(const wire::CallUnion& any) const {
   if (any.AsSynchronize()) return Require(permissions_, Permission::kSynchronize);
   if (any.AsSetLimits()) return Require(permissions_, Permission::kLimits);
-  if (any.AsPrepare() || any.AsAddPool() || any.AsDeletePool() || any.AsAddBuffer() ||
-      any.AsDeleteBuffer() || any.AsReadBuffer() || any.AsWriteBuffer() || any.AsProbe()) {
+  if (any.AsPrepareSuspend()) return Require(permissions_, Permission::kSuspend);
+  if (any.AsHold() || any.AsCheckpoint() || any.AsPrepare() || any.AsAddPool() ||
+      any.AsDeletePool() || any.AsAddBuffer() || any.AsDeleteBuffer() || any.AsReadBuffer() ||
+      any.AsWriteBuffer() || any.AsProbe()) {
     return FailWithWorkloadsOwn();
   }
   return {};
@@ -90,6 +98,13 @@ Result<WorkloadInfo> WorkloadExecutor::Describe() const {
     info.has_unseen_caches |= std::ranges::none_of(*known, &PoolInfo::current);
   }
   return info;
+}
+
+Result<> WorkloadExecutor::PrepareSuspend(const SuspensionMark& mark, bool dry_run) {
+  GK_TRY(CheckSuspendable(*driver_, mark.bytes));
+  if (dry_run) return {};
+  GK_ASSIGN(mark_, Wear(mark));
+  return {};
 }
 
 Answer WorkloadExecutor::RunOn(const cuda::Device& device, const wire::CallUnion& any) {

@@ -8,6 +8,7 @@
 #include "common/permissions.h"
 #include "core/executor/dispatch.h"
 #include "server/agent/reclaimer.h"
+#include "server/agent/suspension.h"
 #include "server/agent/workload_buffers.h"
 
 namespace gpukeeper::agent {
@@ -26,6 +27,7 @@ class WorkloadExecutor {
   // Those with an active primary context: the one with this UUID, or all if it is empty.
   Result<std::vector<ActiveDevice>> FindActive(const std::string& uuid) const;
   Result<WorkloadInfo> Describe() const;
+  Result<> PrepareSuspend(const SuspensionMark& mark, bool dry_run);
   Answer RunOn(const cuda::Device& device, const wire::CallUnion& any);
 
   Permissions permissions_;
@@ -34,6 +36,7 @@ class WorkloadExecutor {
   // By ordinal.
   std::map<int, WorkloadBuffers> buffers_;
   Reclaimer reclaimer_;
+  Cleanup mark_;
 };
 
 }  // namespace gpukeeper::agent

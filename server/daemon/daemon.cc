@@ -12,6 +12,7 @@
 #include "server/daemon/api/node_view.h"
 #include "server/daemon/maintenance/driver_switch.h"
 #include "server/daemon/monitor/health_reporter.h"
+#include "server/daemon/node/node.h"
 #include "server/daemon/rpc/rpc_server.h"
 #include "server/daemon/status_pages.h"
 
@@ -22,8 +23,6 @@
 namespace gpukeeper {
 namespace {
 
-constexpr std::chrono::seconds kExitPatience{5};
-
 // Every library, each after those that it uses.
 struct Parts {
   const DaemonOptions& options;
@@ -31,34 +30,30 @@ struct Parts {
   Store store;
   // Null without TLS.
   AccessFiles* access;
-
   std::string instance_id = std::format("{:016x}", absl::Uniform<uint64_t>(absl::BitGen()));
-  Loop loop{1};
-  Records records{loop, std::move(store)};
-  EventLog events{instance_id};
+
   Counters counters;
   AuditLog audit;
-  Inventory inventory{loop, records};
-  Launcher launcher{loop, worker};
-  PropertyCache properties{loop, launcher};
-  Admission admission{inventory};
-  ContextRegistry contexts{loop, launcher, admission, options.contexts};
-  Host host{loop, inventory, options.host};
-  Agents agents{loop, inventory, host};
-  ProcessTable processes{loop, inventory, host, agents};
-  XidListener xids{loop, records, events};
-  Sampler sampler{loop, inventory, records, admission, xids};
-  HealthReporter reporter{inventory, sampler, events};
-  ProcessTracker tracker{sampler, host, events};
-  Prober prober{loop, inventory, admission, launcher, records};
-  DriverSwitch driver_switch{inventory, records, launcher, contexts, prober};
-  NodeView view{inventory, sampler, properties, contexts, options.node_name, instance_id};
-  StatusPages pages{
-      loop, sampler, {options.node_name, inventory, sampler, tracker, xids, counters, access}};
-
-  Backend backend{loop,   inventory,     properties, admission, contexts,
-                  agents, processes,     records,    events,    sampler,
-                  prober, driver_switch, view,       counters,  audit};
+  Node node{
+      {worker, options.host, instance_id, std::bind_front(&Counters::CountReclaimed, &counters)},
+      std::move(store)};
+  Loop& loop = node.loop;
+  PropertyCache properties{loop, node.launcher};
+  ContextRegistry contexts{loop, node.launcher, node.admission, options.contexts};
+  HealthReporter reporter{node.inventory, node.sampler, node.events};
+  ProcessTracker tracker{node.sampler, node.host, node.events};
+  Prober prober{loop, node.inventory, node.admission, node.launcher, node.records};
+  DriverSwitch driver_switch{node.inventory, node.records, node.launcher, contexts, prober};
+  NodeView view{node.inventory, node.sampler, properties, contexts, options.node_name, instance_id};
+  StatusPages pages{loop,
+                    node.sampler,
+                    {options.node_name, node.inventory, node.records, node.sampler, tracker,
+                     node.xids, counters, access}};
+  Backend backend{loop,           node.inventory, properties,     node.admission,
+                  contexts,       node.agents,    node.processes, node.records,
+                  node.events,    node.sampler,   prober,         driver_switch,
+                  view,           counters,       audit,          node.facilities,
+                  node.suspender, node.leases,    node.grantor};
 };
 
 // Does not wait for threads or exit handlers, which may be stuck in the driver.
@@ -67,16 +62,6 @@ struct Parts {
   __lsan_do_leak_check();
 #endif
   std::_Exit(EXIT_SUCCESS);
-}
-
-Result<std::filesystem::path> FindWorker() {
-  std::error_code error;
-  const std::filesystem::path root =
-      std::filesystem::read_symlink("/proc/self/exe", error).parent_path().parent_path();
-  std::filesystem::path worker = root / "lib/gpukeeper/gpukeeper-worker";
-  if (std::filesystem::exists(worker, error)) return worker;
-  return Fail(Reason::kNotFound, "{} is missing. Keep the package's bin and lib folders together.",
-              worker.native());
 }
 
 // Agents alone may take as many descriptors as the usual soft limit, and each server four times
@@ -90,28 +75,17 @@ void RaiseFileLimit() {
 }
 
 void StartWork(Parts& parts) {
-  Spawn(parts.loop, [&] { return parts.records.Follow(); });
-  Spawn(parts.loop, [&] { return parts.inventory.Follow(); });
+  parts.node.Start();
   Spawn(parts.loop, [&] { return parts.contexts.Patrol(); });
   Spawn(parts.loop, [&] { return parts.tracker.Follow(); });
   Spawn(parts.loop, [&] { return parts.audit.Follow(); });
   if (parts.access != nullptr) Spawn(parts.loop, [&] { return parts.access->Follow(parts.loop); });
   Spawn(parts.loop, [&]() -> Async<> {
-    const Result<> trusted = co_await parts.host.CheckPids();
-    LOG_IF(WARNING, !trusted && parts.inventory.attachment())
+    const Result<> trusted = co_await parts.node.host.CheckPids();
+    LOG_IF(WARNING, !trusted && parts.node.inventory.attachment())
         << "Not acting on workloads. " << trusted.error().message;
     co_return trusted;
   });
-}
-
-Async<> StopWork(Parts& parts) {
-  const Deadline deadline = Clock::now() + kExitPatience;
-  const Result<> ended = co_await parts.launcher.Shutdown(deadline);
-  LOG_IF(WARNING, !ended) << "A worker is stuck in the driver, and will end when that returns.";
-  const Result<> saved = co_await parts.records.Saved().Wait(deadline);
-  LOG_IF(ERROR, !saved) << "The last faults and cordons may not have been saved.";
-  parts.loop.stop();
-  co_return saved;
 }
 
 Door DoorAt(const ListenAddress& address, const Parts& parts, const std::string& admin_address) {
@@ -161,7 +135,7 @@ Result<> Run(const DaemonOptions& options) {
   asio::signal_set stop_signals(parts.loop, SIGTERM, SIGINT);
   const std::string admin_address = "unix://" + runtime_dir.api_socket.string();
   GK_ASSIGN(const auto pages, ServePages(parts, admin_address));
-  GK_TRY(parts.agents.Listen(runtime_dir.agent_socket));
+  GK_TRY(parts.node.agents.Listen(runtime_dir.agent_socket));
   Cleanup remove_socket([&] { unlink(runtime_dir.agent_socket.c_str()); });
   GK_ASSIGN(const auto servers, ServeApi(parts, admin_address));
   parts.pages.OnReadiness([&](bool ready) {
@@ -173,7 +147,7 @@ Result<> Run(const DaemonOptions& options) {
     LOG(INFO) << "Stopping on signal " << signal << ".";
     parts.pages.BeginShutdown();
     for (const auto& server : servers) server->EndStreams();
-    Spawn(parts.loop, [&] { return StopWork(parts); });
+    Spawn(parts.loop, [&] { return parts.node.Stop(); });
   });
   parts.loop.run();
 

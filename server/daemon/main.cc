@@ -16,6 +16,7 @@
 #include "common/text.h"
 #include "common/version.h"
 #include "server/daemon/daemon.h"
+#include "server/daemon/resume_all.h"
 
 ABSL_FLAG(std::string, listen, "127.0.0.1:9470",
           "Address of the API: in plaintext for viewers, or with --tls_dir over mutual TLS. :PORT "
@@ -35,7 +36,11 @@ ABSL_FLAG(bool, insecure_plaintext_grpc, false,
 ABSL_FLAG(bool, insecure_plaintext_http, false,
           "Serve --http_listen in plaintext on any address, where everyone may read the metrics.");
 ABSL_FLAG(std::string, state_dir, "/var/lib/gpukeeper",
-          "Folder for state.db, which keeps faults and cordons.");
+          "Folder for state.db, which keeps faults, cordons, leases and suspensions.");
+ABSL_FLAG(
+    bool, resume_all, false,
+    "Do not serve: resume every suspended process, with no need for state.db, and exit with 0 "
+    "if all run. The daemon must be stopped.");
 ABSL_FLAG(std::string, node_name, "", "The node's name in Kubernetes. Empty for $NODE_NAME.");
 ABSL_FLAG(std::string, pod_logs_dir, "/var/log/pods",
           "The kubelet's log folder, whose entries give each pod's namespace and name.");
@@ -128,6 +133,7 @@ int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
   // Nor must a limit on the size of files: a write that fails is reported.
   std::ignore = std::signal(SIGXFSZ, SIG_IGN);
   const gpukeeper::Result<gpukeeper::DaemonOptions> options = gpukeeper::ReadFlags();
-  LOG(ERROR) << (options ? gpukeeper::Serve(*options) : options.error()).message;
+  const auto run = absl::GetFlag(FLAGS_resume_all) ? gpukeeper::ResumeAll : gpukeeper::Serve;
+  LOG(ERROR) << (options ? run(*options) : options.error()).message;
   return EXIT_FAILURE;
 }

@@ -14,6 +14,7 @@
 
 #include "core/executor/hosting_executor.h"
 #include "core/executor/serve.h"
+#include "core/wire/file_passing.h"
 
 namespace gpukeeper {
 namespace {
@@ -38,7 +39,7 @@ void CloseInheritedFiles() {
     files.push_back(std::stoi(entry.path().filename()));
   }
   for (const int file : files) {
-    if (file > STDERR_FILENO) close(file);
+    if (file > wire::kFileSocket) close(file);
   }
 }
 

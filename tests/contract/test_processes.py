@@ -2,7 +2,6 @@
 
 import os
 import pwd
-import signal
 import subprocess
 import time
 
@@ -11,7 +10,7 @@ import pytest
 from support import GIB, MIB, wait_until
 from support.api import refused
 from support.daemon import stat_fields
-from support.job import job_environment
+from support.pod import workload_as_in_a_pod
 
 
 def test_a_process_without_the_agent(api, machine, cli):
@@ -94,50 +93,11 @@ def test_gpukeeper_run_and_reclaim(cli, api, machine, package):
     assert job.returncode == 0
 
 
-def test_another_user_in_other_namespaces(api, daemon, machine, package, new_folder):
-    """As in a pod: the agent's folder is mounted read-only, and api.sock is out of sight."""
-    as_root = os.geteuid() == 0
-    unshare = ["unshare", "--pid", "--mount", "--kill-child", "--mount-proc"]
-    unshare += [] if as_root else ["--map-root-user"]
-    if subprocess.run([*unshare, "true"], capture_output=True).returncode != 0:
-        pytest.skip("this machine allows no pid and mount namespaces")
-    mounts = {"package": package.root, "agent": daemon.agent_socket.parent}
-    command = ["/mnt/package/bin/gpukeeper-sim", "workload", "--live=1MiB", "--cached=1GiB"]
-    if machine.simulated:
-        mounts["node"] = machine.folder
-        machine.folder.chmod(0o777)
-        (machine.folder / "node.state").chmod(0o666)
-        command = [command[0], "run", "/mnt/node", "--", *command]
-    stage = new_folder()
-    stage.chmod(0o755)
-    script = ""
-    for name, source in mounts.items():
-        (stage / name).mkdir()
-        script += (
-            f"mount --bind -o {'rw' if name == 'node' else 'ro'} '{source}' {stage}/{name} && "
-        )
-    script += f'mount --rbind {stage} /mnt && mount -t tmpfs none /tmp && cd / && exec "$@"'
-    user = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"] if as_root else []
-    variables = job_environment(
-        package,
-        "/mnt/agent/agent.sock",
-        CUDA_INJECTION64_PATH="/mnt/package/lib/libgpukeeper_agent.so",
-        ASAN_OPTIONS="detect_leaks=0",
-    )
-    whole = [*unshare, "sh", "-c", script, "sh", *user, *command]
-    with subprocess.Popen(whole, env=variables, stdout=subprocess.PIPE) as outer:
-        try:
-            assert outer.stdout.readline().startswith(b"Workload 1 is ready")
-            (process,) = api.ListProcesses().processes
-            assert stat_fields(process.pid)[1] == str(outer.pid)
-            assert (process.container_pid, process.user_id) == (
-                1,
-                65534 if as_root else os.getuid(),
-            )
-            assert process.used_bytes > GIB
-            assert api.ReclaimMemory(name=process.name).released_bytes == GIB
-            os.kill(process.pid, signal.SIGTERM)
-            assert outer.wait(20) == 0
-        finally:
-            outer.kill()
+def test_another_user_in_other_namespaces(api, daemon, machine, new_folder):
+    with workload_as_in_a_pod(machine, daemon, new_folder()) as pod:
+        (process,) = api.ListProcesses().processes
+        assert process.pid == pod.pid
+        assert (process.container_pid, process.user_id) == (1, pod.user_id)
+        assert process.used_bytes > GIB
+        assert api.ReclaimMemory(name=process.name).released_bytes == GIB
     wait_until(lambda: not machine.context_pids())

@@ -10,7 +10,9 @@ from cryptography import x509
 
 from support import wait_until
 from support.cluster import CHART, Cluster, helm, render
+from support.job import START, Job
 from support.machine import output_of
+from support.pod import CHART_CAPABILITIES
 from support.tools import ROOT, promtool
 
 pytestmark = pytest.mark.timeout(1000)
@@ -197,17 +199,28 @@ def test_only_its_host_paths_keep_the_example_workload_from_the_restricted_level
     cluster.apply(pod, flags=["--dry-run=server", "--namespace=restricted"])
 
 
-def test_the_alerts_parse_and_name_metrics_and_commands_that_exist(secure, cli):
+def test_the_alerts_parse_and_name_metrics_and_commands_that_exist(secure, cli, machine):
     alerts = CHART / "alerts.yaml"
     checked = promtool("check", "rules", alerts)
     assert checked.returncode == 0, checked.stdout + checked.stderr
     secure.api("viewer.test").GetNode()
-    page = secure.daemon.http("/metrics", tls=secure.https("viewer.test"))[1]
+    with Job(machine, secure.daemon.agent_socket, GPUKEEPER_ALLOW="suspend") as job:
+        job(START)
+        secure.api("scheduler.test").suspend(job)
+        page = secure.daemon.http("/metrics", tls=secure.https("viewer.test"))[1]
+        secure.api("scheduler.test").ResumeProcess(name=job.name)
     for rule in yaml.safe_load(alerts.read_text())["groups"][0]["rules"]:
         for metric in re.findall(r"gpukeeper_\w+", rule["expr"]):
             assert f"# TYPE {metric} " in page
         for command in re.findall(r"`gpukeeper ([^`]+)`", rule["annotations"]["runbook"]):
             assert cli.run(command).returncode == 0, command
+
+
+def check_alerts(folder, test):
+    suite = {"rule_files": [str(CHART / "alerts.yaml")], "tests": [{"interval": "1m", **test}]}
+    (folder / "test.yaml").write_text(yaml.safe_dump(suite))
+    done = promtool("test", "rules", folder / "test.yaml")
+    assert done.returncode == 0, done.stdout + done.stderr
 
 
 def test_the_device_alert_is_for_failing_gpus_that_nobody_has_cordoned(
@@ -223,11 +236,39 @@ def test_the_device_alert_is_for_failing_gpus_that_nobody_has_cordoned(
     firing = {"labels": f'{{device="{names[1]}"}}', "value": 1}
     query = 'count by (device) (ALERTS{alertname="GpukeeperDeviceFailing",alertstate="firing"})'
     test = {
-        "interval": "1m",
         "input_series": [{"series": name, "values": f"{value}+0x10"} for name, value in found],
         "promql_expr_test": [{"expr": query, "eval_time": "9m", "exp_samples": [firing]}],
     }
-    suite = {"rule_files": [str(CHART / "alerts.yaml")], "tests": [test]}
-    (tmp_path / "test.yaml").write_text(yaml.safe_dump(suite))
-    done = promtool("test", "rules", tmp_path / "test.yaml")
-    assert done.returncode == 0, done.stdout + done.stderr
+    check_alerts(tmp_path, test)
+
+
+@pytest.mark.parametrize(
+    ("values", "added"),
+    [
+        ({}, CHART_CAPABILITIES),
+        ({"suspend": False}, []),
+        ({"suspend": False, "mig": True}, ["SYS_ADMIN"]),
+    ],
+)
+def test_the_daemon_has_just_the_capabilities_for_what_is_on(tmp_path, values, added):
+    pod = render(tmp_path, values)["DaemonSet", "gpukeeper"]["spec"]["template"]["spec"]
+    capabilities = pod["containers"][0]["securityContext"]["capabilities"]
+    assert (capabilities["drop"], capabilities.get("add", [])) == (["ALL"], added)
+    limits = (ROOT / "server/daemon/suspension/checkpointer.h").read_text()
+    seconds = [int(found) for found in re.findall(r"seconds kLongest\w+\{(\d+)\}", limits)]
+    assert 0 < sum(seconds) < pod["terminationGracePeriodSeconds"]
+
+
+def test_a_long_suspension_alerts(daemon, api, start_job, tmp_path):
+    job = start_job(GPUKEEPER_ALLOW="suspend")
+    api.suspend(job)
+    found = re.findall(r"^(gpukeeper_suspension_\w+\{.*\}) ", daemon.http("/metrics")[1], re.M)
+    api.ResumeProcess(name=job.name)
+    series = [{"series": name, "values": f"0+{60 * ('age' in name)}x70"} for name in found]
+    query = 'count by (alertname) (ALERTS{alertstate="firing"})'
+    firing = {"labels": '{alertname="GpukeeperLongSuspension"}', "value": 1}
+    expected = [
+        {"expr": query, "eval_time": time, "exp_samples": samples}
+        for time, samples in (("59m", []), ("70m", [firing]))
+    ]
+    check_alerts(tmp_path, {"input_series": series, "promql_expr_test": expected})

@@ -192,7 +192,9 @@ def test_it_finds_the_daemon_that_run_started(package, daemon, tmp_path, monkeyp
     assert "other/api.sock. There is no" in Cli(package, "", tmp_path).fails("node", 3)
 
 
-def test_every_command_has_examples_that_work(cli, package, daemon, api, tmp_path, job):
+def test_every_command_has_examples_that_work(cli, package, daemon, api, tmp_path, start_job):
+    job = start_job(GPUKEEPER_ALLOW="suspend")
+
     def commands_under(line):
         found = cli.run("__complete " + line, "").stdout.decode().split()
         return [command for word in found for command in commands_under(f"{line} {word}")] or [line]
@@ -214,6 +216,10 @@ def test_every_command_has_examples_that_work(cli, package, daemon, api, tmp_pat
             for context in api.ListContexts(parent="devices/-").contexts:
                 if not context.process:
                     api.DeleteContext(name=context.name)
+            for lease in api.ListLeases().leases:
+                api.DeleteLease(name=lease.name)
+            if line.startswith("lease"):
+                api.lease(GIB, lease_id="train")
             if not line.startswith("driver"):
                 api.AttachDriver()
                 scratch = api.CreateContext(parent="devices/0", context_id="scratch").name
@@ -224,6 +230,8 @@ def test_every_command_has_examples_that_work(cli, package, daemon, api, tmp_pat
                 cwd=tmp_path,
                 env=variables,
             )
+            if line == "suspend":
+                api.ResumeProcess(name=job.name)
 
 
 # Each prints what its shell would offer for a line. zsh's own functions are stood in for.

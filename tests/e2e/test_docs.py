@@ -23,6 +23,8 @@ PAGES = {
     "docs/cli.md": ["Last prefetched to", '"freeBytes"'],
     "docs/client.md": ["came back intact", "[  PASSED  ] 1 test."],
     "docs/health.md": ["passed", "fan is loud"],
+    "docs/leases.md": ["Leased 8 GiB on GPU", "Deleted lease train."],
+    "docs/suspending.md": ["2 GiB of caches released", "is running."],
     "docs/monitoring.md": ["gpukeeper_device_memory_free_bytes{", "process-started"],
     "docs/security.md": ['"identity":"ann.ops.example","role":"admin"'],
     "docs/simulator.md": ['"fault": "lost"'],

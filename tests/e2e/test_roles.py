@@ -21,7 +21,8 @@ def least_role(method):
     name = method.rpartition("/")[2]
     if method.startswith("grpc.") or name.startswith(("Get", "List", "Watch")):
         return "viewer"
-    return "scheduler" if name in ("TrimPool", "ReclaimMemory") else "admin"
+    schedules = name in ("TrimPool", "ReclaimMemory", "SuspendProcess", "ResumeProcess")
+    return "scheduler" if schedules or "Lease" in name else "admin"
 
 
 @pytest.fixture

@@ -33,6 +33,19 @@ def filled(size, value=7):
     return address
 
 
+def fits(size):
+    """Whether that much could be allocated just now."""
+    address = c_uint64()
+    if library.cuMemAlloc_v2(byref(address), c_uint64(size)):
+        return False
+    call("cuMemFree_v2", address)
+    return True
+
+
+def free_bytes():
+    return get("cuMemGetInfo_v2", byref(c_uint64()))
+
+
 def holds(address, value=7):
     data = ctypes.create_string_buffer(4096)
     call("cuMemcpyDtoH_v2", data, address, len(data))
@@ -117,3 +130,9 @@ class Repeating:
         self._wanted = False
         self._thread.join()
         return self.rounds
+
+
+def checkpoint_step(step, pid):
+    """The driver's own Lock, Checkpoint, Restore or Unlock. Only the first has an argument."""
+    arguments = (c_int * 16)(10_000 if step == "Lock" else 0)
+    call(f"cuCheckpointProcess{step}", pid, arguments)

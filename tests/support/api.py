@@ -12,11 +12,13 @@ class ApiError(Exception):
         self.code = error.code().name
         self.message = error.details()
         self.reason = self.driver_error = None
+        self.metadata = {}
         details = dict(error.trailing_metadata() or ()).get("grpc-status-details-bin")
         if details:
             (packed,) = package.message("google.rpc.Status").FromString(details).details
             info = package.message("google.rpc.ErrorInfo").FromString(packed.value)
             self.reason = info.reason
+            self.metadata = dict(info.metadata)
             self.driver_error = info.metadata.get("driver_error")
         super().__init__(f"{self.code} {self.reason}: {self.message}")
 
@@ -98,6 +100,37 @@ class Api:
         """Creates a buffer, and returns its name."""
         buffer = {"size_bytes": size, "kind": kind, **fields}
         return self.CreateBuffer(parent=context, buffer_id=buffer_id, buffer=buffer).name
+
+    def lease(self, size, gpu=0, ttl=3600, holder=None, **fields):
+        """Creates a lease. With no `gpu`, the daemon chooses."""
+        lease = {"size_bytes": size, "ttl": {"seconds": ttl}, "holder": holder}
+        lease["device"] = "" if gpu is None else f"devices/{gpu}"
+        return self.CreateLease(lease=lease, **fields)
+
+    def lease_state(self, lease):
+        return enum_name(self.GetLease(name=lease.name), "state")
+
+    def available(self, gpu=0):
+        return self.GetMemoryInfo(name=f"devices/{gpu}").available_bytes
+
+    def full_name(self, job):
+        return self.GetProcess(name=job.name).name
+
+    def suspend(self, job, **fields):
+        return self.SuspendProcess(name=self.full_name(job), **fields)
+
+    def job_state(self, job):
+        return enum_name(self.GetProcess(name=job.name), "state")
+
+    def job_history(self):
+        """The states that suspensions have gone through."""
+        return [enum_name(e.process, "state") for e in self.events("PROCESS_STATE_CHANGED")]
+
+
+def steps_of(lease):
+    """Each room step's kind and pid."""
+    pids = [int(step.process.split("/")[1].split("-")[0]) for step in lease.room_steps]
+    return [(enum_name(s, "kind"), pid) for s, pid in zip(lease.room_steps, pids, strict=True)]
 
 
 def enum_name(message, field):

@@ -20,6 +20,12 @@ def stat_fields(pid):
         return []
 
 
+def children_of(parent):
+    """Their pids, zombies included."""
+    pids = (int(entry.name) for entry in Path("/proc").iterdir() if entry.name.isdigit())
+    return {pid for pid in pids if stat_fields(pid)[1:2] == [str(parent)]}
+
+
 def process_state(pid):
     return next(iter(stat_fields(pid)), None)
 
@@ -108,9 +114,7 @@ class Daemon:
         return paths
 
     def workers(self):
-        """The pids of its children, zombies included."""
-        pids = (int(entry.name) for entry in Path("/proc").iterdir() if entry.name.isdigit())
-        return {pid for pid in pids if stat_fields(pid)[1:2] == [str(self.process.pid)]}
+        return children_of(self.process.pid)
 
     def kill(self):
         self._killed = True

@@ -16,7 +16,7 @@ START = "from driver import *; start()"
 def job_environment(package, socket, **variables):
     """With the agent, unless `socket` is None."""
     ours = {"PYTHONPATH": str(JOBS), "PYTHONDONTWRITEBYTECODE": "1", "CUDA_INJECTION64_PATH": ""}
-    ours |= {"CUDA_DEVICE_ORDER": "PCI_BUS_ID", "GPUKEEPER_ALLOW": ""}
+    ours |= {"CUDA_DEVICE_ORDER": "PCI_BUS_ID", "GPUKEEPER_ALLOW": "", "GPUKEEPER_LEASE": ""}
     if socket:
         ours |= {"CUDA_INJECTION64_PATH": package.agent, "GPUKEEPER_AGENT_SOCKET": socket}
     return {name: value for name, value in (os.environ | ours | variables).items() if value != ""}
@@ -47,7 +47,7 @@ class Job:
         self.pid = self.process.pid
         self.name = f"processes/{self.pid}"
         self.context = f"devices/0/contexts/pid-{self.pid}"
-        self.may_log = False
+        self.may_log = self._killed = False
 
     def send(self, code):
         print(json.dumps(code), file=self.process.stdin, flush=True)
@@ -66,7 +66,15 @@ class Job:
         self._errors.seek(0)
         return self._errors.read()
 
+    def kill(self):
+        """For a job that the test has broken on purpose, or that is to die."""
+        self._killed = True
+        self.process.kill()
+        self.process.wait()
+
     def finish(self):
+        if self._killed:
+            return
         self.process.stdin.close()
         try:
             assert self.process.wait(30) == 0, self.errors()

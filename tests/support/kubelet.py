@@ -82,12 +82,14 @@ class Kubelet(contextlib.ExitStack):
 
     def _isolation(self, pod, container):
         security = pod["securityContext"] | container["securityContext"]
-        assert security["capabilities"] == {"drop": ["ALL"]}
+        assert security["capabilities"]["drop"] == ["ALL"]
+        added = security["capabilities"].get("add", [])
         words = [self._bwrap, "--die-with-parent", "--unshare-ipc", "--unshare-uts"]
         words += [] if pod.get("hostPID") else ["--unshare-pid"]
         user = str(security["runAsUser"])
         if user == "0":
-            return [*self.in_network, *words, "--cap-drop", "ALL"]
+            kept = [word for name in added for word in ("--cap-add", f"CAP_{name}")]
+            return [*self.in_network, *words, "--cap-drop", "ALL", *kept]
         # Only root can really become another user.
         become = ["setpriv", "--reuid", user, "--regid", user, "--clear-groups"]
         return [*(become if os.getuid() == 0 else []), *words, "--unshare-user", "--uid", user]

@@ -98,5 +98,11 @@ class SimulatedMachine(Machine):
         processes = [process for gpu in self.status() for process in gpu["processes"]]
         return {p["pid"]: p["bytes"] for p in processes if p["has_context"]}
 
+    def is_locked(self, job):
+        """Whether a checkpoint's lock holds it, with its memory still on a GPU."""
+        return any(
+            p["locked"] for g in self.status() for p in g["processes"] if p["pid"] == job.pid
+        )
+
     def fault(self, gpu, kind):
         self._control("fault", str(gpu), kind)

@@ -24,6 +24,8 @@ spec:
       hostPID: true
       automountServiceAccountToken: false
       enableServiceLinks: false
+      # The daemon stops at once, unless a suspension or a resumption must end its step.
+      terminationGracePeriodSeconds: 300
       priorityClassName: {{ .Values.priorityClassName | default "gpukeeper" | quote }}
       {{- with .Values.runtimeClassName }}
       runtimeClassName: {{ quote . }}
@@ -118,13 +120,14 @@ spec:
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext:
             readOnlyRootFilesystem: true
+            {{- $add := ternary (list "SYS_PTRACE" "DAC_OVERRIDE") (list) .Values.suspend }}
             {{- if .Values.mig }}
-            # NVIDIA's runtime gives the MIG monitor's device file to no container without it.
-            capabilities: {drop: [ALL], add: [SYS_ADMIN]}
+            {{- /* NVIDIA's runtime gives the MIG monitor's device file to no container without it. */}}
+            {{- $add = append $add "SYS_ADMIN" }}
             {{- else }}
             allowPrivilegeEscalation: false
-            capabilities: {drop: [ALL]}
             {{- end }}
+            capabilities: {drop: [ALL]{{ with $add }}, add: [{{ join ", " . }}]{{ end }}}
           volumeMounts:
             - {name: runtime, mountPath: /run/gpukeeper}
             - {name: state, mountPath: /var/lib/gpukeeper}

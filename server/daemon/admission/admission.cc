@@ -60,7 +60,21 @@ Async<Booking> Admission::BookMove(std::string destination, uint64_t bytes) {
   co_return Booking([this, bytes] { moving_to_host_bytes_ -= bytes; });
 }
 
-uint64_t Admission::AvailableBytes(const std::string& gpu, uint64_t free_bytes) const {
+Async<Room> Admission::Measure(std::string gpu) {
+  GK_CO_ASSIGN(const std::shared_ptr<Gpu> found, co_await inventory_->Find(gpu));
+  const Ledger& ledger = ledgers_[gpu];
+  const Ledger::Mark mark = ledger.mark();
+  GK_CO_ASSIGN(Room room, co_await surveyor_.Measure(found, Surveyor::Tenants::kAlways));
+  room.own_bytes = ledger.KeptBytes(mark);
+  co_return room;
+}
+
+Async<std::pair<nvml::Memory, uint64_t>> Admission::ReadAvailable(std::shared_ptr<Gpu> gpu) const {
+  GK_CO_ASSIGN(const Room room, co_await surveyor_.Measure(gpu, Surveyor::Tenants::kIfNeeded));
+  co_return std::pair(room.memory, LessManaged(gpu->id(), room.Available()));
+}
+
+uint64_t Admission::LessManaged(const std::string& gpu, uint64_t free_bytes) const {
   const auto ledger = ledgers_.find(gpu);
   return SaturatingSubtract(free_bytes,
                             ledger == ledgers_.end() ? 0 : ledger->second.managed_bytes());
@@ -70,8 +84,8 @@ Async<Booking> Admission::Book(std::string gpu, Ledger::Use use, uint64_t bytes)
   GK_CO_ASSIGN(const std::shared_ptr<Gpu> found, co_await inventory_->Find(gpu));
   Ledger& ledger = ledgers_[gpu];
   const Ledger::Mark mark = ledger.mark();
-  GK_CO_ASSIGN(const nvml::Memory memory, co_await found->ReadMemory());
-  co_return ledger.Book(use, bytes, memory, mark);
+  GK_CO_ASSIGN(const Room room, co_await surveyor_.Measure(found, Surveyor::Tenants::kIfNeeded));
+  co_return ledger.Book(use, bytes, room.memory, mark, room.Promised());
 }
 
 }  // namespace gpukeeper

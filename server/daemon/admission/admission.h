@@ -6,6 +6,8 @@
 
 #include "core/base/bytes.h"
 #include "server/daemon/admission/ledger.h"
+#include "server/daemon/admission/surveyor.h"
+#include "server/daemon/async/turns.h"
 #include "server/daemon/devices/inventory.h"
 
 namespace gpukeeper {
@@ -16,7 +18,8 @@ class Admission {
   // Above the 527 MiB that one takes on an H200.
   static constexpr uint64_t kContextBytes = 640 * kMiB;
 
-  explicit Admission(const Inventory& inventory) : inventory_(&inventory) {}
+  Admission(const Inventory& inventory, const Records& records, Host& host)
+      : inventory_(&inventory), surveyor_(records, host) {}
 
   // Fails with kExclusiveMode where a context of ours would lock a workload out.
   Async<> CheckShared(std::string gpu) const;
@@ -37,14 +40,25 @@ class Admission {
     return ledgers_[gpu].BookUnchecked(bytes);
   }
 
-  // What is left of `free_bytes` after the daemon's promises.
-  uint64_t AvailableBytes(const std::string& gpu, uint64_t free_bytes) const;
+  // Whoever grants a lease or restores a process has the GPU's turn from the reading until the
+  // memory is taken.
+  Async<Cleanup> TakeTurn(const std::string& gpu) { return turns_[gpu].Take(kNoDeadline); }
+  // With all tenants.
+  Async<Room> Measure(std::string gpu);
+
+  bool HasPromises(const std::string& gpu) const { return surveyor_.HasPromises(gpu); }
+  // Free memory, and what is left of it after all that the daemon has promised.
+  Async<std::pair<nvml::Memory, uint64_t>> ReadAvailable(std::shared_ptr<Gpu> gpu) const;
+  // What is left of `free_bytes` after the daemon's managed buffers alone.
+  uint64_t LessManaged(const std::string& gpu, uint64_t free_bytes) const;
 
  private:
   Async<Booking> Book(std::string gpu, Ledger::Use use, uint64_t bytes);
 
   const Inventory* inventory_;
+  Surveyor surveyor_;
   std::map<std::string, Ledger> ledgers_;
+  std::map<std::string, Turns> turns_;
   uint64_t moving_to_host_bytes_ = 0;
 };
 

@@ -8,6 +8,8 @@
 
 namespace gpukeeper {
 
+Result<uint64_t> ReadHostAvailable(const std::filesystem::path& meminfo = "/proc/meminfo");
+
 // Fails with kOutOfMemory if `bytes` is over half of the host's available memory: running out
 // there would set the kernel's OOM killer on workloads.
 Result<> CheckHostHasRoom(uint64_t bytes, const std::filesystem::path& meminfo = "/proc/meminfo");

@@ -24,7 +24,7 @@ class Ledger {
     // A managed buffer, booked until it is freed.
     kManagedBuffer,
     // Device memory that the driver is about to allocate. The driver alone judges whether it
-    // fits, unless managed memory is at stake.
+    // fits, unless managed or promised memory is at stake.
     kAllocation,
     // The same, but it must fit beforehand.
     kRoom,
@@ -41,13 +41,23 @@ class Ledger {
 
   uint64_t managed_bytes() const { return managed_bytes_; }
 
-  // Fails with kOutOfMemory unless the bytes fit beside all that is booked.
-  Result<Booking> Book(Use use, uint64_t bytes, const nvml::Memory& memory, Mark before_reading);
+  // What nobody else may count on.
+  uint64_t KeptBytes(Mark before_reading) const;
+
+  // Fails with kOutOfMemory unless the bytes fit beside all that is booked, and beside `promised`,
+  // which is for leases and resumptions.
+  Result<Booking> Book(Use use, uint64_t bytes, const nvml::Memory& memory, Mark before_reading,
+                       uint64_t promised = 0);
 
   // For memory that is about to be freed and allocated again.
   Booking BookUnchecked(uint64_t bytes);
 
  private:
+  bool has_managed() const { return managed_bytes_ > 0 || moving_ranges_ > 0; }
+  uint64_t InFlight(Mark mark) const {
+    return pending_bytes_ + (settled_bytes_ - mark.settled_bytes);
+  }
+
   uint64_t managed_bytes_ = 0;
   int moving_ranges_ = 0;
   uint64_t pending_bytes_ = 0;

@@ -17,9 +17,13 @@ class AuditLog;
 class Counters;
 class DriverSwitch;
 class EventLog;
+class Grantor;
+class LeaseBook;
 class NodeView;
 class Prober;
 class Sampler;
+class Suspender;
+struct Facilities;
 
 // The libraries behind the services.
 struct Backend {
@@ -38,6 +42,10 @@ struct Backend {
   NodeView& view;
   Counters& counters;
   AuditLog& audit;
+  const Facilities& facilities;
+  Suspender& suspender;
+  LeaseBook& leases;
+  Grantor& grantor;
 };
 
 // What a handler knows of its call, besides the request.

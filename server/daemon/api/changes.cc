@@ -5,6 +5,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "common/text.h"
+#include "google/protobuf/descriptor.pb.h"
 #include "google/protobuf/util/json_util.h"
 #include "server/daemon/access/audit.h"
 #include "server/daemon/api/reasons.h"
@@ -48,14 +49,28 @@ std::optional<Error> ErrorOf(const Result<const Message*>& outcome) {
   return std::nullopt;
 }
 
-// Viewers read the history, and may not read a buffer's contents.
+// Viewers read the history, and may read neither a buffer's contents nor a token.
+void Redact(
+    Message& message) {  // NOLINT(misc-no-recursion): no message of the API contains itself.
+  const google::protobuf::Reflection& reflection = *message.GetReflection();
+  for (const FieldDescriptor* field : FieldsSetIn(message)) {
+    if (field->type() == FieldDescriptor::TYPE_BYTES || field->options().debug_redact()) {
+      reflection.ClearField(&message, field);
+    } else if (field->message_type() != nullptr && !field->is_repeated()) {
+      Redact(*reflection.MutableMessage(&message, field));
+    } else if (field->message_type() != nullptr && !field->is_map()) {
+      for (int i = 0; i < reflection.FieldSize(message, field); ++i)
+        Redact(*reflection.MutableRepeatedMessage(&message, field, i));
+    }
+  }
+}
+
 std::string Summarize(const Message& message, size_t most) {
   const std::unique_ptr<Message> shown(message.New());
   shown->CopyFrom(message);
-  for (const FieldDescriptor* field : FieldsSetIn(message)) {
-    if (field->type() == FieldDescriptor::TYPE_BYTES || field->name() == "reason")
-      shown->GetReflection()->ClearField(shown.get(), field);
-  }
+  Redact(*shown);
+  if (const FieldDescriptor* reason = message.GetDescriptor()->FindFieldByName("reason"))
+    shown->GetReflection()->ClearField(shown.get(), reason);
   std::string json;
   std::ignore = google::protobuf::util::MessageToJsonString(*shown, &json,
                                                             {.preserve_proto_field_names = true});
@@ -73,6 +88,8 @@ Result<> CheckReason(std::string_view reason) {
 
 std::string TargetOf(const Message& request) {
   std::string name = TextIn(request, "name") + TextIn(request, "parent");
+  const std::string lease_id = TextIn(request, "lease_id") + TextIn(request, "batch_id");
+  if (!lease_id.empty()) name = "leases/" + lease_id;
   for (const FieldDescriptor* field : FieldsSetIn(request)) {
     if (name.empty() && field->message_type() != nullptr && !field->is_repeated())
       name = TextIn(request.GetReflection()->GetMessage(request, field), "name");

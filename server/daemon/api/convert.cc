@@ -95,7 +95,30 @@ v1::Error ToProto(const Error& error) {
   out.set_reason(Publicly(error.reason).name);
   out.set_message(error.message);
   out.set_driver_error(error.driver_error);
+  if (error.shortage) {
+    out.set_available_bytes(error.shortage->available_bytes);
+    out.set_shortfall_bytes(error.shortage->shortfall_bytes);
+  }
   return out;
+}
+
+std::chrono::system_clock::time_point WallTimeOf(Clock::time_point time) {
+  return std::chrono::system_clock::now() + (time - Clock::now());
+}
+
+Result<std::chrono::nanoseconds> DurationWithin(std::string_view field,
+                                                const google::protobuf::Duration& duration,
+                                                std::chrono::milliseconds least,
+                                                std::chrono::milliseconds most) {
+  const std::chrono::seconds whole(duration.seconds());
+  const std::chrono::nanoseconds part(duration.nanos());
+  // In this order, so that the sum cannot overflow.
+  if (whole.count() >= 0 && whole <= std::chrono::ceil<std::chrono::seconds>(most) &&
+      whole + part >= least && whole + part <= most)
+    return whole + part;
+  return Fail(Reason::kInvalidArgument, "{} must be from {} to {}, but is {}.", field,
+              FormatDuration(least), FormatDuration(most),
+              std::chrono::duration<double>(whole) + part);
 }
 
 v1::Context ToProto(const HostedContext::Status& status) {

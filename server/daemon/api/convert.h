@@ -18,6 +18,7 @@ namespace gpukeeper {
 google::protobuf::Timestamp ToProto(std::chrono::system_clock::time_point time);
 v1::Error ToProto(const Error& error);
 google::protobuf::Duration ToProto(std::chrono::nanoseconds duration);
+std::chrono::system_clock::time_point WallTimeOf(Clock::time_point time);
 v1::Context ToProto(const HostedContext::Status& status);
 v1::Limits ToProto(const ContextKey& context, const cuda::Limits& limits);
 v1::Pool ToProto(const ContextKey& context, const PoolInfo& pool);
@@ -29,6 +30,12 @@ Proto Numbered(Core value, Proto last) {
   const int number = std::to_underlying(value) + 1;
   return static_cast<Proto>(number <= last ? number : 0);
 }
+
+// `field` is the request's field, for the error message.
+Result<std::chrono::nanoseconds> DurationWithin(std::string_view field,
+                                                const google::protobuf::Duration& duration,
+                                                std::chrono::milliseconds least,
+                                                std::chrono::milliseconds most);
 
 // The settings that are present.
 cuda::Limits FromProto(const v1::Limits& limits);

@@ -3,6 +3,7 @@
 #include <array>
 
 #include "server/daemon/api/convert.h"
+#include "server/daemon/api/convert_leases.h"
 #include "server/daemon/api/convert_processes.h"
 #include "server/daemon/api/names.h"
 
@@ -239,6 +240,10 @@ v1::Event ToProto(const NodeEvent& event) {
     *out.mutable_process() = ToProto(*process);
   if (const auto* change = std::get_if<ApiChange>(&event.detail))
     *out.mutable_change() = ToProto(*change);
+  if (const auto* lease = std::get_if<LeaseRecord>(&event.detail))
+    *out.mutable_lease() = ToProto(*lease);
+  if (const auto* suspension = std::get_if<SuspensionRecord>(&event.detail))
+    *out.mutable_process() = ToProto(*suspension);
   if (event.error) *out.mutable_error() = ToProto(*event.error);
   return out;
 }

@@ -6,8 +6,6 @@
 namespace gpukeeper {
 namespace {
 
-std::string NameOf(const ProcessKey& key) { return FormatName(kProcessForm, {key.Format()}); }
-
 std::string ContextName(const std::string& gpu, const ProcessKey& key) {
   return FormatName(kContextForm, {gpu, std::string(kWorkloadIdStart) + key.Format()});
 }
@@ -62,11 +60,42 @@ v1::ProcessReclaim ToProto(const Reclaimed& reclaimed) {
 
 }  // namespace
 
+std::string NameOf(const ProcessKey& key) { return FormatName(kProcessForm, {key.Format()}); }
+
+Result<ProcessKey> ParseProcess(std::string_view field, std::string_view text) {
+  GK_ASSIGN(const ResourceName name, ParseName(field, text, kProcessForm));
+  return ProcessKey::Parse(name.root);
+}
+
+Result<ProcessKey> ParseExactProcess(std::string_view field, std::string_view text) {
+  GK_ASSIGN(const ProcessKey key, ParseProcess(field, text));
+  if (key.start) return key;
+  return Fail(Reason::kInvalidArgument,
+              "{} must have the form processes/PID-START, since a pid can be reused, but is {}. "
+              "GetProcess gives the full name.",
+              field, Quoted(text));
+}
+
+v1::Process ToProto(const SuspensionRecord& suspension) {
+  v1::Process out = ToProto(ProcessIdentity{{suspension.process.pid}});
+  out.set_name(NameOf(suspension.process));
+  out.set_state(Numbered(suspension.state, v1::Process::State_MAX));
+  if (suspension.state == SuspensionRecord::State::kRunning) return out;
+  v1::Suspension& shown = *out.mutable_suspension();
+  shown.set_device(FormatName(kDeviceForm, {suspension.gpu}));
+  shown.set_size_bytes(suspension.size_bytes);
+  *shown.mutable_start_time() = ToProto(suspension.start_time);
+  if (suspension.due) *shown.mutable_due_time() = ToProto(WallTimeOf(*suspension.due));
+  if (!suspension.lease_id.empty()) shown.set_lease(FormatName(kLeaseForm, {suspension.lease_id}));
+  if (suspension.error) *shown.mutable_error() = ToProto(*suspension.error);
+  return out;
+}
+
 v1::Process ToProto(const ProcessIdentity& identity) {
   v1::Process out;
   out.set_name(NameOf(identity.key));
   out.set_pid(identity.key.pid);
-  if (identity.key.start) WriteIdentity(identity, out);
+  if (identity.start_time != WallTime()) WriteIdentity(identity, out);
   return out;
 }
 
@@ -78,6 +107,7 @@ v1::Process ToProto(const ProcessStatus& process) {
   } else {
     out.set_state(v1::Process::RUNNING);
   }
+  if (process.suspension) out.MergeFrom(ToProto(*process.suspension));
   if (process.agent) *out.mutable_agent() = ToProto(*process.agent, process.agent_error);
   out.set_may_have_more_reclaimable(process.has_unseen_caches);
   for (const auto& [gpu, on_gpu] : process.gpus) {

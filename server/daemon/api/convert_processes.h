@@ -11,6 +11,13 @@ namespace gpukeeper {
 
 // As convert.h, for workloads.
 
+std::string NameOf(const ProcessKey& key);
+// `field` is the request's field, for the error message. The second demands the start.
+Result<ProcessKey> ParseProcess(std::string_view field, std::string_view text);
+Result<ProcessKey> ParseExactProcess(std::string_view field, std::string_view text);
+
+// Its name, state and suspension.
+v1::Process ToProto(const SuspensionRecord& suspension);
 v1::Process ToProto(const ProcessIdentity& identity);
 v1::Process ToProto(const ProcessStatus& process);
 v1::ListProcessesResponse ToProto(const ProcessList& list);

@@ -47,11 +47,11 @@ Async<v1::Device> GetDevice(const Call& call, const v1::GetDeviceRequest& reques
 Async<v1::MemoryInfo> GetMemoryInfo(const Call& call, const v1::GetMemoryInfoRequest& request) {
   GK_CO_ASSIGN(const std::shared_ptr<Gpu> gpu, co_await FindGpu(call, request.name()));
   GK_CO_ASSIGN(const nvml::Identity identity, co_await gpu->Identify());
-  GK_CO_ASSIGN(const auto memory, nvml::IfAvailable(co_await gpu->ReadMemory()));
+  GK_CO_ASSIGN(const auto reading, nvml::IfAvailable(co_await call.admission.ReadAvailable(gpu)));
   v1::MemoryInfo info;
-  if (memory) {
-    info = ToProto(*memory, std::chrono::system_clock::now());
-    info.set_available_bytes(call.admission.AvailableBytes(identity.uuid, memory->free_bytes));
+  if (reading) {
+    info = ToProto(reading->first, std::chrono::system_clock::now());
+    info.set_available_bytes(reading->second);
   }
   info.set_name(FormatName(kDeviceForm, {identity.uuid}));
   co_return info;

@@ -4,6 +4,7 @@
 #include "gpukeeper/v1/buffer_service.pb.h"
 #include "gpukeeper/v1/context_service.pb.h"
 #include "gpukeeper/v1/device_service.pb.h"
+#include "gpukeeper/v1/lease_service.pb.h"
 #include "gpukeeper/v1/pool_service.pb.h"
 #include "gpukeeper/v1/process_service.pb.h"
 #include "server/daemon/api/call.h"
@@ -56,10 +57,21 @@ namespace gpukeeper::handlers {
   X(PrefetchBuffer, PrefetchBufferResponse) \
   X(DeleteBuffer, DeleteBufferResponse)
 
-#define GPUKEEPER_PROCESS_METHODS(X)      \
-  X(ListProcesses, ListProcessesResponse) \
-  X(GetProcess, Process)                  \
-  X(ReclaimMemory, ReclaimMemoryResponse)
+#define GPUKEEPER_PROCESS_METHODS(X)        \
+  X(ListProcesses, ListProcessesResponse)   \
+  X(GetProcess, Process)                    \
+  X(ReclaimMemory, ReclaimMemoryResponse)   \
+  X(SuspendProcess, SuspendProcessResponse) \
+  X(ResumeProcess, ResumeProcessResponse)
+
+#define GPUKEEPER_LEASE_METHODS(X)                \
+  X(CreateLease, Lease)                           \
+  X(BatchCreateLeases, BatchCreateLeasesResponse) \
+  X(GetLease, Lease)                              \
+  X(ListLeases, ListLeasesResponse)               \
+  X(RenewLease, RenewLeaseResponse)               \
+  X(ClaimLease, ClaimLeaseResponse)               \
+  X(DeleteLease, DeleteLeaseResponse)
 
 #define GPUKEEPER_DECLARE(Method, Response) \
   Async<v1::Response> Method(const Call& call, const v1::Method##Request& request);
@@ -68,6 +80,7 @@ GPUKEEPER_CONTEXT_METHODS(GPUKEEPER_DECLARE)
 GPUKEEPER_POOL_METHODS(GPUKEEPER_DECLARE)
 GPUKEEPER_BUFFER_METHODS(GPUKEEPER_DECLARE)
 GPUKEEPER_PROCESS_METHODS(GPUKEEPER_DECLARE)
+GPUKEEPER_LEASE_METHODS(GPUKEEPER_DECLARE)
 #undef GPUKEEPER_DECLARE
 
 // DeviceService's streams. They end only with an error.

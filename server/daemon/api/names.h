@@ -10,7 +10,7 @@ namespace gpukeeper {
 
 // The parts of a resource name, as the caller wrote them.
 struct ResourceName {
-  // A device or a process.
+  // A device, a process or a lease.
   std::string root;
   std::string context;
   // A pool's or a buffer's id.
@@ -20,6 +20,7 @@ struct ResourceName {
 // The forms of a name. Capitals stand for its parts.
 inline constexpr std::string_view kDeviceForm = "devices/DEVICE";
 inline constexpr std::string_view kProcessForm = "processes/PID";
+inline constexpr std::string_view kLeaseForm = "leases/LEASE";
 inline constexpr std::string_view kContextForm = "devices/DEVICE/contexts/CONTEXT";
 inline constexpr std::string_view kLimitsForm = "devices/DEVICE/contexts/CONTEXT/limits";
 inline constexpr std::string_view kPoolForm = "devices/DEVICE/contexts/CONTEXT/pools/POOL";

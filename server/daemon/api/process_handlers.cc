@@ -5,11 +5,6 @@
 namespace gpukeeper::handlers {
 namespace {
 
-Result<ProcessKey> ParseProcess(std::string_view text) {
-  GK_ASSIGN(const ResourceName name, ParseName("name", text, kProcessForm));
-  return ProcessKey::Parse(name.root);
-}
-
 Async<std::shared_ptr<Agent>> Reach(const Call& call, ProcessKey key) {
   const Result<std::shared_ptr<Agent>> reached = co_await call.agents.Reach(key);
   if (reached || reached.error().reason != Reason::kNoAgent) co_return reached;
@@ -28,7 +23,7 @@ Async<std::vector<Reclaimed>> Reclaim(const Call& call, std::string_view text,
     co_return Fail(Reason::kInvalidArgument, "name must have the form {} or {}, but is {}.",
                    kProcessForm, kDeviceForm, text.empty() ? "missing" : Quoted(text));
   }
-  GK_CO_ASSIGN(const ProcessKey key, ParseProcess(text));
+  GK_CO_ASSIGN(const ProcessKey key, ParseProcess("name", text));
   GK_CO_ASSIGN(std::shared_ptr<Agent> agent, co_await Reach(call, key));
   GK_CO_ASSIGN(const Reclaimed reclaimed,
                co_await ReclaimFromProcess(call.processes, std::move(agent), options));
@@ -61,7 +56,7 @@ Async<v1::ListProcessesResponse> ListProcesses(const Call& call,
 }
 
 Async<v1::Process> GetProcess(const Call& call, const v1::GetProcessRequest& request) {
-  GK_CO_ASSIGN(const ProcessKey key, ParseProcess(request.name()));
+  GK_CO_ASSIGN(const ProcessKey key, ParseProcess("name", request.name()));
   GK_CO_ASSIGN(const ProcessStatus process, co_await call.processes.Get(key, Host::Lane::kViewers));
   co_return ToProto(process);
 }

@@ -17,6 +17,10 @@ PublicReason Publicly(Reason reason) {
     case Reason::kExclusiveMode:       return {"EXCLUSIVE_MODE",        Code::kFailedPrecondition};
     case Reason::kNoAgent:             return {"NO_AGENT",              Code::kFailedPrecondition};
     case Reason::kUntrustedPid:        return {"UNTRUSTED_PID",         Code::kFailedPrecondition};
+    case Reason::kNotSchedulable:      return {"NOT_SCHEDULABLE",       Code::kFailedPrecondition};
+    case Reason::kLeaseFailed:         return {"LEASE_FAILED",          Code::kFailedPrecondition};
+    case Reason::kNotSuspendable:      return {"NOT_SUSPENDABLE",       Code::kFailedPrecondition};
+    case Reason::kSuspended:           return {"SUSPENDED",             Code::kFailedPrecondition};
     case Reason::kNotAllowed:          return {"NOT_ALLOWED",           Code::kPermissionDenied};
     case Reason::kAgentUnresponsive:   return {"AGENT_UNRESPONSIVE",    Code::kUnavailable};
     case Reason::kOutOfMemory:         return {"OUT_OF_MEMORY",         Code::kResourceExhausted};

@@ -56,6 +56,16 @@ constexpr auto kRules = std::to_array<Rule>({
     {"ProcessService/ListProcesses", Role::kViewer},
     {"ProcessService/GetProcess", Role::kViewer},
     {"ProcessService/ReclaimMemory", Role::kScheduler},
+    {"ProcessService/SuspendProcess", Role::kScheduler},
+    {"ProcessService/ResumeProcess", Role::kScheduler},
+
+    {"LeaseService/GetLease", Role::kViewer},
+    {"LeaseService/ListLeases", Role::kViewer},
+    {"LeaseService/CreateLease", Role::kScheduler},
+    {"LeaseService/BatchCreateLeases", Role::kScheduler},
+    {"LeaseService/RenewLease", Role::kScheduler},
+    {"LeaseService/ClaimLease", Role::kScheduler},
+    {"LeaseService/DeleteLease", Role::kScheduler},
 });
 
 }  // namespace

@@ -4,10 +4,8 @@ namespace gpukeeper {
 
 Async<Cleanup> Turns::Take(Deadline deadline) {
   if (line_.size() > kMaxWaiting) {
-    co_return Fail(
-        Reason::kBusy,
-        "{} calls already wait for this context. Try again later, or reset it if it is stuck.",
-        kMaxWaiting);
+    co_return Fail(Reason::kBusy, "{} calls already wait for this context or GPU. Try again later.",
+                   kMaxWaiting);
   }
   const auto place = line_.emplace(line_.end());
   Cleanup leave([this, place] {

@@ -51,7 +51,7 @@ std::vector<std::shared_ptr<Gpu>> Inventory::Attachment::Devices() const {
 Inventory::Inventory(Loop& loop, Records& records)
     : loop_(&loop),
       records_(&records),
-      boot_id_(ReadTextFile("/proc/sys/kernel/random/boot_id").value_or("")),
+      boot_id_(ReadBootId()),
       loader_(loop),
       pair_thread_(loop),
       attachment_(FailWithStillLoading()) {}

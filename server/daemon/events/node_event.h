@@ -7,6 +7,7 @@
 
 #include "server/daemon/health/health.h"
 #include "server/daemon/processes/identity.h"
+#include "server/daemon/state/journal.h"
 
 namespace gpukeeper {
 
@@ -34,14 +35,26 @@ struct ApiChange {
 };
 
 struct NodeEvent {
-  enum class Kind { kXid, kHealthChanged, kProcessStarted, kProcessEnded, kChange, kDriverChanged };
+  enum class Kind {
+    kXid,
+    kHealthChanged,
+    kProcessStarted,
+    kProcessEnded,
+    kChange,
+    kDriverChanged,
+    kLeaseChanged,
+    kLeaseExceeded,
+    kProcessStateChanged
+  };
 
   Kind kind;
   // As Gpu::id and Gpu::parent. Empty if it is about no one device.
   std::string gpu;
   std::string parent;
   std::string message;
-  std::variant<std::monostate, XidReport, Health, ProcessIdentity, ApiChange> detail;
+  std::variant<std::monostate, XidReport, Health, ProcessIdentity, ApiChange, LeaseRecord,
+               SuspensionRecord>
+      detail;
   std::optional<Error> error;
   // The log sets these two.
   uint64_t sequence = 0;

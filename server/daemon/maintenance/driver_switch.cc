@@ -15,6 +15,15 @@ Async<> DriverSwitch::Detach(Deadline deadline) {
   if (prober_->running_count() > 0)
     co_return Fail(Reason::kInUse, "A probe is running. Try again when it has ended.");
 
+  for (const LeaseRecord* lease : records_->LeasesOn("")) {
+    if (lease->state <= LeaseRecord::State::kHeld)
+      co_return Fail(Reason::kInUse, "Lease {} holds memory. Delete it first.", Quoted(lease->id));
+  }
+  for (const auto& [process, suspension] : records_->journal().suspensions) {
+    if (suspension.state != SuspensionRecord::State::kFailed)
+      co_return Fail(Reason::kInUse, "Process {} is suspended. Resume or end it first.",
+                     process.pid);
+  }
   inventory_->Detach();
   launcher_->Suspend(inventory_->attachment().error());
   const Deadline give_up = Clock::now() + kLongestRelease;

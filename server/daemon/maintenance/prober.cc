@@ -1,6 +1,5 @@
 #include "server/daemon/maintenance/prober.h"
 
-#include "absl/strings/strip.h"
 #include "server/daemon/health/health.h"
 
 namespace gpukeeper {
@@ -62,11 +61,7 @@ Async<ProbeReport> Prober::Run(std::string uuid) {
   ProbeReport report;
   const Result<> exercised = co_await Exercise(*worker, uuid, report);
   worker->Stop({});
-  if (!exercised) {
-    report.error = exercised.error();
-    report.error->message =
-        std::string(absl::StripSuffix(exercised.error().message, Worker::kCure));
-  }
+  if (!exercised) report.error = Worker::WithoutCure(exercised.error());
   if (report.error && BlamesTheGpu(*report.error)) {
     const std::string parent = inventory_->ParentOf(uuid);
     records_->Change([&](NodeRecord& record) {

@@ -151,6 +151,35 @@ void AddTelemetry(Sheet& sheet, const DeviceStatus& device, const nvml::Telemetr
   }
 }
 
+void AddPromises(Sheet& sheet, const DeviceStatus& device, const Records& records) {
+  constexpr std::array kLeaseStates = {"pending", "held", "claimed", "failed"};
+  for (size_t state = 0; state < kLeaseStates.size(); ++state) {
+    size_t count = 0;
+    uint64_t bytes = 0;
+    for (const LeaseRecord* lease : records.LeasesOn(device.id)) {
+      if (lease->tentative || lease->state != static_cast<LeaseRecord::State>(state)) continue;
+      ++count;
+      bytes += lease->size_bytes;
+    }
+    const Labels labels = Of(device, "state", kLeaseStates.at(state));
+    sheet.Add("device_leases", "Leases on it.", labels, count);
+    sheet.Add("device_leased_bytes", "The sizes of its leases.", labels, bytes);
+  }
+}
+
+void AddSuspension(Sheet& sheet, const SuspensionRecord& suspension) {
+  const Labels labels = {{"device", suspension.gpu}, {"process", suspension.process.Format()}};
+  const std::chrono::duration<double> age =
+      std::chrono::system_clock::now() - suspension.start_time;
+  sheet.Add("suspension_age_seconds", "How long a process has been suspended.", labels,
+            age.count());
+  sheet.Add("suspension_bytes", "What it needs back.", labels, suspension.size_bytes);
+  sheet.Add("suspension_due", "Whether it should have been resumed by now.", labels,
+            suspension.IsDue(Clock::now()));
+  sheet.Add("suspension_failed", "Whether the driver has given it up.", labels,
+            suspension.state == SuspensionRecord::State::kFailed);
+}
+
 void AddPods(Sheet& sheet, const DeviceStatus& device, const ProcessTracker& tracker) {
   struct Pod {
     PodName name;
@@ -183,9 +212,12 @@ std::string Scrape(const MetricSources& sources) {
   for (const DeviceStatus* device : sources.sampler.Statuses()) {
     AddHealth(sheet, *device);
     AddMemory(sheet, *device);
+    AddPromises(sheet, *device, sources.records);
     if (device->telemetry) AddTelemetry(sheet, *device, device->telemetry->value);
     if (device->processes) AddPods(sheet, *device, sources.tracker);
   }
+  for (const auto& suspension : sources.records.journal().suspensions | std::views::values)
+    AddSuspension(sheet, suspension);
   std::vector<prometheus::MetricFamily> families = std::move(sheet).Take();
   families.append_range(sources.counters.Collect());
   return prometheus::TextSerializer().Serialize(families);

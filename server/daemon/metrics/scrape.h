@@ -12,6 +12,7 @@ namespace gpukeeper {
 struct MetricSources {
   const std::string& node_name;
   const Inventory& inventory;
+  const Records& records;
   const Sampler& sampler;
   const ProcessTracker& tracker;
   const XidListener& xids;

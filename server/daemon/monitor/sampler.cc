@@ -116,6 +116,7 @@ Async<> Sampler::Follow(std::shared_ptr<Track> track) {
     if (std::exchange(track->heard_xid, false)) freshness = kAfterXid;
     track->busy_since = Clock::now();
     const Result<> read = co_await track->reader.Read(freshness);
+    if (read) co_await ReadPromises(*track);
     track->busy_since.reset();
     if (!read && IsTheDriversFault(read.error())) inventory_->CheckSoon();
     if (!track->retired && Judge(*track)) Announce();
@@ -126,6 +127,18 @@ Async<> Sampler::Follow(std::shared_ptr<Track> track) {
   }
   if (track->wanted) track->wanted->Resolve({});
   co_return Result<>();
+}
+
+asio::awaitable<void> Sampler::ReadPromises(Track& track) const {
+  std::vector<std::shared_ptr<Gpu>> devices = track.reader.gpu()->instances();
+  devices.push_back(track.reader.gpu());
+  std::map<std::string, uint64_t> unpromised;
+  for (const std::shared_ptr<Gpu>& device : devices) {
+    if (!admission_->HasPromises(device->id())) continue;
+    const auto reading = co_await admission_->ReadAvailable(device);
+    unpromised[device->id()] = reading ? reading->second : 0;
+  }
+  track.unpromised_bytes = std::move(unpromised);
 }
 
 bool Sampler::Judge(Track& track) const {
@@ -143,9 +156,10 @@ bool Sampler::Judge(Track& track) const {
             status.mig_enabled != true && status.compute_mode != nvml::ComputeMode::kProhibited,
     });
     status.hears_xids = xids_->Hears(whole.id);
-    if (status.memory)
-      status.available_bytes =
-          admission_->AvailableBytes(status.id, status.memory->value.free_bytes);
+    if (!status.memory) continue;
+    status.available_bytes = admission_->LessManaged(status.id, status.memory->value.free_bytes);
+    if (track.unpromised_bytes.contains(status.id))
+      status.available_bytes = std::min(*status.available_bytes, track.unpromised_bytes[status.id]);
   }
   return std::exchange(track.statuses, statuses) != statuses;
 }

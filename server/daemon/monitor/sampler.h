@@ -46,10 +46,13 @@ class Sampler {
     std::optional<Clock::time_point> busy_since;
     bool heard_xid = false;
     bool retired = false;
+    // By id, for devices that have leases or suspended processes.
+    std::map<std::string, uint64_t> unpromised_bytes;
   };
 
   void MatchInventory();
   Async<> Follow(std::shared_ptr<Track> track);
+  asio::awaitable<void> ReadPromises(Track& track) const;
   // Whether anything has changed.
   bool Judge(Track& track) const;
   void JudgeAll();

@@ -1,5 +1,7 @@
 #include "server/daemon/processes/agent.h"
 
+#include "core/base/text_file.h"
+
 namespace gpukeeper {
 namespace {
 
@@ -7,15 +9,34 @@ constexpr size_t kLongestText = 256;
 
 }  // namespace
 
-Agent::Agent(Loop& loop, const Inventory& inventory, ProcessKey key,
+Agent::Agent(Loop& loop, const Inventory& inventory, const Records& records, ProcessKey key,
              std::shared_ptr<Channel> channel, const wire::HelloT& hello)
     : loop_(&loop),
       inventory_(&inventory),
+      records_(&records),
       key_(key),
       channel_(std::move(channel)),
       release_(Printable(hello.release, kLongestText)),
       permissions_(Permissions::Parse(std::string_view(hello.allow).substr(0, kLongestText))) {
   for (std::string& word : permissions_.unknown) word = Printable(word, kLongestText);
+  constexpr size_t kLongestTokens = 2048;
+  for (const std::string_view token :
+       SplitText(std::string_view(hello.lease_tokens).substr(0, kLongestTokens), ", \n"))
+    lease_tokens_.emplace(token);
+}
+
+bool Agent::frozen() const {
+  const SuspensionRecord* suspension = records_->suspension(key_);
+  return suspension != nullptr && suspension->frozen;
+}
+
+Async<> Agent::Drain() {
+  const Result<> drained = co_await channel_->Drain(Clock::now() + kPatience);
+  co_return drained ? drained : Unresponsive();
+}
+
+std::unexpected<Error> FailWithSuspended(pid_t pid) {
+  return Fail(Reason::kSuspended, "Process {} is suspended. Resume it first.", pid);
 }
 
 Async<WorkloadInfo> Agent::Describe(Clock::duration patience) {
@@ -46,6 +67,7 @@ std::unexpected<Error> Agent::Unresponsive() const {
 }
 
 Async<wire::AnswerUnion> Agent::Send(std::string device, wire::CallUnion call, Deadline deadline) {
+  if (frozen()) co_return FailWithSuspended(key_.pid);
   if (channel_->delay() >= kPatience) co_return Unresponsive();
   Result<wire::AnswerUnion> answer =
       co_await channel_->Call(std::move(device), std::move(call), deadline);

@@ -8,6 +8,7 @@
 #include "common/permissions.h"
 #include "server/daemon/devices/inventory.h"
 #include "server/daemon/processes/identity.h"
+#include "server/daemon/state/records.h"
 #include "server/daemon/workers/channel.h"
 #include "server/daemon/workers/peer.h"
 
@@ -19,12 +20,19 @@ class Agent final : public Peer, public std::enable_shared_from_this<Agent> {
   // Once a call has been out this long, further ones fail at once rather than pile up.
   static constexpr std::chrono::seconds kPatience{2};
 
-  Agent(Loop& loop, const Inventory& inventory, ProcessKey key, std::shared_ptr<Channel> channel,
-        const wire::HelloT& hello);
+  Agent(Loop& loop, const Inventory& inventory, const Records& records, ProcessKey key,
+        std::shared_ptr<Channel> channel, const wire::HelloT& hello);
 
   const ProcessKey& key() const { return key_; }
   const std::string& release() const { return release_; }
   const Permissions& permissions() const { return permissions_; }
+
+  const std::set<std::string>& lease_tokens() const { return lease_tokens_; }
+
+  // While its process may be locked, every call fails with kSuspended and nothing is sent.
+  bool frozen() const;
+  // Waits for the calls that were made before.
+  Async<> Drain();
 
   // Asks afresh, or joins a question that is out. It never disturbs the workload. The answer
   // has only GPUs that exist, each once.
@@ -40,13 +48,17 @@ class Agent final : public Peer, public std::enable_shared_from_this<Agent> {
 
   Loop* loop_;
   const Inventory* inventory_;
+  const Records* records_;
   ProcessKey key_;
   std::shared_ptr<Channel> channel_;
   std::string release_;
   Permissions permissions_;
+  std::set<std::string> lease_tokens_;
   std::optional<Promise<WorkloadInfo>> describing_;
   WorkloadInfo last_description_;
 };
+
+std::unexpected<Error> FailWithSuspended(pid_t pid);
 
 }  // namespace gpukeeper
 

@@ -80,6 +80,7 @@ Async<std::shared_ptr<Agent>> Agents::Reach(ProcessKey wanted, bool even_if_stop
   GK_CO_ASSIGN(const ProcessIdentity process, co_await host_->Resolve(wanted));
   std::shared_ptr<Agent> agent = Find(process.key);
   if (!agent) co_return FailWithNoAgent(wanted.pid);
+  if (agent->frozen() && !even_if_stopped) co_return FailWithSuspended(wanted.pid);
   if (process.stopped && !even_if_stopped) {
     co_return Fail(Reason::kAgentUnresponsive,
                    "Process {} is stopped, by a signal or a debugger. Try again once it runs.",
@@ -145,10 +146,12 @@ Async<> Agents::Attend(ProcessKey key, std::shared_ptr<Channel> channel) {
   GK_CO_ASSIGN(const wire::HelloT hello,
                co_await channel->hello().Wait(Clock::now() + kHelloPatience));
   // While it is open, it is still its process's connection.
-  if (channel->is_open())
-    connections_.at(key.pid).agent =
-        std::make_shared<Agent>(*loop_, *inventory_, key, channel, hello);
-  GK_CO_TRY(co_await channel->Welcome());
+  if (!channel->is_open()) co_return co_await channel->closed().Wait(kNoDeadline);
+  const auto agent = std::make_shared<Agent>(*loop_, *inventory_, *records_, key, channel, hello);
+  connections_.at(key.pid).agent = agent;
+  if (greeter_) GK_CO_TRY(co_await greeter_(agent));
+  // Nothing waits for the welcome in a process that is far enough along to be suspended.
+  if (!agent->frozen()) GK_CO_TRY(co_await channel->Welcome());
   co_return co_await channel->closed().Wait(kNoDeadline);
 }
 

@@ -18,8 +18,12 @@ class Agents {
   // For one pod, or outside pods for one user.
   static constexpr size_t kMaxConnectionsPerOwner = 256;
 
-  Agents(Loop& loop, const Inventory& inventory, Host& host)
-      : loop_(&loop), inventory_(&inventory), host_(&host), acceptor_(loop) {}
+  Agents(Loop& loop, const Inventory& inventory, const Records& records, Host& host)
+      : loop_(&loop), inventory_(&inventory), records_(&records), host_(&host), acceptor_(loop) {}
+
+  // Runs for each agent that says hello, while its workload's cuInit waits.
+  using Greeter = std::function<Async<>(std::shared_ptr<Agent>)>;
+  void OnHello(Greeter greeter) { greeter_ = std::move(greeter); }
 
   // Replaces any file at `socket`. Every user may connect.
   Result<> Listen(const std::filesystem::path& socket);
@@ -29,7 +33,7 @@ class Agents {
   // A connection can outlast its process, so check each key before use.
   std::vector<std::shared_ptr<Agent>> List() const;
   // Checks that pids can be trusted and that the process lives. Fails with kNoAgent, or if
-  // the process is stopped with kAgentUnresponsive.
+  // the process is stopped with kAgentUnresponsive or kSuspended.
   Async<std::shared_ptr<Agent>> Reach(ProcessKey wanted, bool even_if_stopped = false) const;
 
  private:
@@ -46,7 +50,9 @@ class Agents {
 
   Loop* loop_;
   const Inventory* inventory_;
+  const Records* records_;
   Host* host_;
+  Greeter greeter_;
   asio::local::stream_protocol::acceptor acceptor_;
   std::map<pid_t, Connection> connections_;
 };

@@ -101,6 +101,50 @@ Async<std::map<pid_t, Result<ProcessIdentity>>> Host::Identify(std::vector<Proce
       });
 }
 
+asio::awaitable<std::map<pid_t, Lineage>> Host::Trace(std::vector<pid_t> pids) {
+  using Lineages = std::map<pid_t, Lineage>;
+  if (Clock::now() - lineages_since_ >= std::chrono::seconds(1)) {
+    lineages_.clear();
+    lineages_since_ = Clock::now();
+  }
+  Lineages traced;
+  std::erase_if(pids, [&](pid_t pid) {
+    const auto known = lineages_.find(pid);
+    if (known != lineages_.end()) traced.insert(*known);
+    return known != lineages_.end();
+  });
+  if (pids.empty()) co_return traced;
+  auto read = [pids, own_container = own_container_]() -> Result<Lineages> {
+    Lineages lineages;
+    for (const pid_t pid : pids) {
+      if (const auto lineage = ReadLineage(kProc, pid, own_container)) lineages[pid] = *lineage;
+    }
+    return lineages;
+  };
+  const Result<Lineages> fresh = co_await Read<Lineages>(Lane::kMain, std::move(read));
+  if (fresh) {
+    lineages_.insert_range(*fresh);
+    traced.insert_range(*fresh);
+  }
+  co_return traced;
+}
+
+asio::awaitable<std::set<ProcessKey>> Host::FindEnded(std::set<ProcessKey> processes) {
+  using Keys = std::set<ProcessKey>;
+  if (processes.empty()) co_return processes;
+  auto read = [processes]() -> Result<Keys> {
+    Keys ended;
+    for (const ProcessKey& key : processes) {
+      const Result<ProcessIdentity> process = ReadStat(kProc, key);
+      if (process ? process->zombie : process.error().reason == Reason::kNotFound)
+        ended.insert(key);
+    }
+    return ended;
+  };
+  const Result<Keys> ended = co_await Read<Keys>(Lane::kMain, std::move(read));
+  co_return ended.value_or(Keys());
+}
+
 uint64_t Host::TicksNow() { return SinceBoot() / Tick(); }
 
 }  // namespace gpukeeper

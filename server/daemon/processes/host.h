@@ -3,10 +3,12 @@
 
 #include <filesystem>
 #include <map>
+#include <set>
 #include <vector>
 
 #include "server/daemon/devices/inventory.h"
 #include "server/daemon/processes/identity.h"
+#include "server/daemon/processes/lineage.h"
 
 namespace gpukeeper {
 
@@ -35,6 +37,11 @@ class Host {
   Async<std::map<pid_t, Result<ProcessIdentity>>> Identify(std::vector<ProcessKey> wanted,
                                                            Names names, Lane lane = Lane::kMain);
 
+  // From readings of the last second. A process that cannot be read is left out.
+  asio::awaitable<std::map<pid_t, Lineage>> Trace(std::vector<pid_t> pids);
+  // Those that have surely ended.
+  asio::awaitable<std::set<ProcessKey>> FindEnded(std::set<ProcessKey> processes);
+
   // The present, as ProcessKey::start counts.
   static uint64_t TicksNow();
 
@@ -47,6 +54,8 @@ class Host {
   uint64_t pid_namespace_ = 0;
   std::chrono::system_clock::time_point boot_time_;
   std::string own_container_;
+  std::map<pid_t, Lineage> lineages_;
+  Clock::time_point lineages_since_;
   BlockingThread main_thread_;
   BlockingThread viewers_thread_;
 };

@@ -15,6 +15,7 @@ Result<ProcessIdentity> ReadStat(const std::string& proc, ProcessKey wanted) {
   // The command is in brackets, and may itself hold any character.
   const size_t open = stat->find('(');
   const size_t close = stat->rfind(')');
+  constexpr size_t kThreadsField = 17;
   constexpr size_t kStartField = 19;
   const std::vector<std::string_view> fields =
       SplitText(std::string_view(*stat).substr(close + 1), " ");
@@ -31,22 +32,10 @@ Result<ProcessIdentity> ReadStat(const std::string& proc, ProcessKey wanted) {
   return ProcessIdentity{
       .key = {wanted.pid, start},
       .command = Printable(stat->substr(open + 1, close - open - 1), kLongestCommand),
-      .stopped = fields[0] == "T" || fields[0] == "t"};
-}
-
-Result<ProcessKey> ProcessKey::Parse(std::string_view text) {
-  const size_t dash = text.find('-');
-  ProcessKey key{ParseNumber<pid_t>(text.substr(0, dash)).value_or(0)};
-  if (dash != std::string_view::npos) key.start = ParseNumber(text.substr(dash + 1));
-  if (key.pid > 0 && (dash == std::string_view::npos || key.start)) return key;
-  return Fail(
-      Reason::kInvalidArgument,
-      "{} does not name a process. Give its pid (4242), or that and its start (4242-91733).",
-      Quoted(text));
-}
-
-std::string ProcessKey::Format() const {
-  return start ? std::format("{}-{}", pid, *start) : std::to_string(pid);
+      .stopped = fields[0] == "T" || fields[0] == "t",
+      // Its first thread may have ended before the others.
+      .zombie = (fields[0] == "Z" || fields[0] == "X") && ParseNumber(fields[kThreadsField]) <= 1U,
+      .parent = ParseNumber<pid_t>(fields[1]).value_or(0)};
 }
 
 Result<ProcessIdentity> ReadIdentity(const std::string& proc, ProcessKey wanted,

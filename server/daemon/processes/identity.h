@@ -9,21 +9,9 @@
 
 #include "core/base/error.h"
 #include "server/daemon/processes/container.h"
+#include "server/daemon/state/process_key.h"
 
 namespace gpukeeper {
-
-// One process for good, unlike a pid.
-struct ProcessKey {
-  pid_t pid = 0;
-  // In clock ticks since the machine booted. A request may leave it out.
-  std::optional<uint64_t> start;
-
-  // "4242-91733" or "4242".
-  static Result<ProcessKey> Parse(std::string_view text);
-  std::string Format() const;
-
-  auto operator<=>(const ProcessKey&) const = default;
-};
 
 // What the kernel and the kubelet say of a process.
 struct ProcessIdentity {
@@ -32,6 +20,9 @@ struct ProcessIdentity {
   std::optional<pid_t> container_pid;
   std::string command;
   bool stopped = false;
+  // It has ended, and only waits to be reaped.
+  bool zombie = false;
+  pid_t parent = 0;
   std::optional<uid_t> user_id;
   Container container;
   // ReadIdentity leaves these three for its caller.
@@ -41,7 +32,8 @@ struct ProcessIdentity {
 };
 
 // These read `proc`, and fail with kNotFound if the process has ended or its pid is another's.
-// The first reads only the key, the command and `stopped`. `node` is as for ParseCgroups.
+// The first reads only the key, the command, the state and the parent. `node` is as for
+// ParseCgroups.
 Result<ProcessIdentity> ReadStat(const std::string& proc, ProcessKey wanted);
 Result<ProcessIdentity> ReadIdentity(const std::string& proc, ProcessKey wanted,
                                      std::string_view node = "");

@@ -96,7 +96,11 @@ Async<std::vector<WorkloadContextStatus>> ProcessTable::ListContexts(
     by_nvml = ByPid((co_await ReadGpus(gpu)).value_or(std::vector<GpuUsage>()));
   }
   for (ProcessStatus& process : processes) {
-    if (process.agent_error) process.gpus = by_nvml[process.identity.key.pid].gpus;
+    if (process.suspension && process.suspension->frozen) {
+      process.agent_error = FailWithSuspended(process.identity.key.pid).error();
+    } else if (process.agent_error) {
+      process.gpus = by_nvml[process.identity.key.pid].gpus;
+    }
     for (const std::string& uuid : process.gpus | std::views::keys) {
       if (gpu.empty() || gpu == uuid)
         contexts.push_back({uuid, process.identity.key, process.agent_error});
@@ -146,6 +150,8 @@ Async<std::vector<ProcessStatus>> ProcessTable::Survey(std::vector<GpuUsage> gpu
   std::map<pid_t, ProcessStatus> by_pid = ByPid(gpus);
   for (const std::shared_ptr<Agent>& agent : agents_->List())
     by_pid[agent->key().pid].identity.key.pid = agent->key().pid;
+  for (const ProcessKey& suspended : records_->journal().suspensions | std::views::keys)
+    by_pid[suspended.pid].identity.key.pid = suspended.pid;
   if (only) std::erase_if(by_pid, [&](const auto& entry) { return entry.first != only->pid; });
   std::vector<ProcessKey> keys;
   for (const pid_t pid : by_pid | std::views::keys) keys.push_back(only.value_or(ProcessKey{pid}));
@@ -163,6 +169,10 @@ Async<std::vector<ProcessStatus>> ProcessTable::Survey(std::vector<GpuUsage> gpu
     } else {
       process.identity = *identity;
       process.agent = agents_->Find(identity->key);
+      if (const SuspensionRecord* suspension = records_->suspension(identity->key)) {
+        process.suspension = *suspension;
+        process.gpus.try_emplace(suspension->gpu);
+      }
     }
     if (process.agent || !process.gpus.empty()) processes.push_back(std::move(process));
   }
@@ -173,7 +183,7 @@ Async<std::vector<ProcessStatus>> ProcessTable::Survey(std::vector<GpuUsage> gpu
 Async<> ProcessTable::AskAgents(std::vector<ProcessStatus>& processes) const {
   std::vector<ProcessStatus*> asked;
   for (ProcessStatus& process : processes) {
-    if (process.agent) asked.push_back(&process);
+    if (process.agent && !process.agent->frozen()) asked.push_back(&process);
   }
   const auto describe = [](const ProcessStatus* process) {
     return process->agent->Describe(kPollPatience);

@@ -27,6 +27,7 @@ struct ProcessStatus {
   std::shared_ptr<Agent> agent;
   std::optional<Error> agent_error;
   bool has_unseen_caches = false;
+  std::optional<SuspensionRecord> suspension;
 };
 
 struct GpuUsage {
@@ -57,8 +58,9 @@ struct WorkloadContextStatus {
 // empty for all.
 class ProcessTable {
  public:
-  ProcessTable(Loop& loop, const Inventory& inventory, Host& host, const Agents& agents)
-      : loop_(&loop), inventory_(&inventory), host_(&host), agents_(&agents) {}
+  ProcessTable(Loop& loop, const Inventory& inventory, const Records& records, Host& host,
+               const Agents& agents)
+      : loop_(&loop), inventory_(&inventory), records_(&records), host_(&host), agents_(&agents) {}
 
   // Fails if no GPU answers.
   Async<ProcessList> List(std::string gpu, Host::Lane lane) const;
@@ -71,7 +73,7 @@ class ProcessTable {
 
  private:
   Async<std::vector<GpuUsage>> ReadGpus(std::string gpu) const;
-  // The processes in `gpus`, and those with an agent.
+  // The processes in `gpus`, those with an agent, and those that are suspended.
   Async<std::vector<ProcessStatus>> Survey(std::vector<GpuUsage> gpus,
                                            std::optional<ProcessKey> only, Host::Names names,
                                            Host::Lane lane) const;
@@ -79,6 +81,7 @@ class ProcessTable {
 
   Loop* loop_;
   const Inventory* inventory_;
+  const Records* records_;
   Host* host_;
   const Agents* agents_;
 };

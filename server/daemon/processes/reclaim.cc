@@ -42,9 +42,10 @@ std::optional<uint64_t> IfKnown(const Result<uint64_t>& bytes) {
   return bytes ? std::optional(*bytes) : std::nullopt;
 }
 
-// An empty `gpu` is all of them.
-Async<Reclaimed> Ask(const ProcessTable& table, std::shared_ptr<Agent> agent, std::string gpu,
-                     ReclaimOptions options) {
+}  // namespace
+
+Async<Reclaimed> ReclaimAsDescribed(const ProcessTable& table, std::shared_ptr<Agent> agent,
+                                    std::string gpu, ReclaimOptions options) {
   Reclaimed reclaimed{agent->key()};
   std::vector<std::string> gpus;
   for (const WorkloadContext& context : agent->last_description().contexts) {
@@ -71,18 +72,17 @@ Async<Reclaimed> Ask(const ProcessTable& table, std::shared_ptr<Agent> agent, st
 
 Result<> CheckCanBeAsked(const ProcessStatus& process) {
   if (process.error) return std::unexpected(*process.error);
+  if (process.suspension) return FailWithSuspended(process.identity.key.pid);
   if (!process.agent) return FailWithNoAgent(process.identity.key.pid);
   GK_TRY(Require(process.agent->permissions(), Permission::kReclaim));
   if (process.agent_error) return std::unexpected(*process.agent_error);
   return {};
 }
 
-}  // namespace
-
 Async<Reclaimed> ReclaimFromProcess(const ProcessTable& table, std::shared_ptr<Agent> agent,
                                     ReclaimOptions options) {
   GK_CO_TRY(co_await agent->Describe(Agent::kPatience));
-  co_return co_await Ask(table, std::move(agent), "", options);
+  co_return co_await ReclaimAsDescribed(table, std::move(agent), "", options);
 }
 
 Async<std::vector<Reclaimed>> ReclaimFromGpu(Loop& loop, const ProcessTable& table, std::string gpu,
@@ -93,7 +93,7 @@ Async<std::vector<Reclaimed>> ReclaimFromGpu(Loop& loop, const ProcessTable& tab
                                         kLongestAnswer, (options.deadline - Clock::now()) * 4 / 5);
   const auto ask = [&table, gpu, options](ProcessStatus process) -> Async<Reclaimed> {
     GK_CO_TRY(CheckCanBeAsked(process));
-    co_return co_await Ask(table, process.agent, gpu, options);
+    co_return co_await ReclaimAsDescribed(table, process.agent, gpu, options);
   };
   std::vector<Result<Reclaimed>> answers =
       co_await Gather<Reclaimed>(loop, list.processes, ask, options.deadline);

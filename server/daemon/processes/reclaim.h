@@ -28,6 +28,16 @@ struct ReclaimOptions {
   Deadline deadline;
 };
 
+// Told of memory that was given back on a GPU, for the metrics.
+using CountReclaimed = std::function<void(const std::string& gpu, uint64_t bytes)>;
+
+// Whether it may be asked without having been named.
+Result<> CheckCanBeAsked(const ProcessStatus& process);
+
+// For an agent that has just described its workload. An empty `gpu` is all of them.
+Async<Reclaimed> ReclaimAsDescribed(const ProcessTable& table, std::shared_ptr<Agent> agent,
+                                    std::string gpu, ReclaimOptions options);
+
 // On all of the process's GPUs.
 Async<Reclaimed> ReclaimFromProcess(const ProcessTable& table, std::shared_ptr<Agent> agent,
                                     ReclaimOptions options);

@@ -3,6 +3,7 @@
 #include "gpukeeper/v1/buffer_service.grpc.pb.h"
 #include "gpukeeper/v1/context_service.grpc.pb.h"
 #include "gpukeeper/v1/device_service.grpc.pb.h"
+#include "gpukeeper/v1/lease_service.grpc.pb.h"
 #include "gpukeeper/v1/pool_service.grpc.pb.h"
 #include "gpukeeper/v1/process_service.grpc.pb.h"
 #include "server/daemon/api/handlers.h"
@@ -45,6 +46,7 @@ GPUKEEPER_SERVICE(ContextService, GPUKEEPER_CONTEXT_METHODS);
 GPUKEEPER_SERVICE(PoolService, GPUKEEPER_POOL_METHODS);
 GPUKEEPER_SERVICE(BufferService, GPUKEEPER_BUFFER_METHODS);
 GPUKEEPER_SERVICE(ProcessService, GPUKEEPER_PROCESS_METHODS);
+GPUKEEPER_SERVICE(LeaseService, GPUKEEPER_LEASE_METHODS);
 
 template <typename... Services>
 std::vector<NamedService> MakeEach(Dispatcher& dispatcher) {
@@ -56,8 +58,8 @@ std::vector<NamedService> MakeEach(Dispatcher& dispatcher) {
 }  // namespace
 
 std::vector<NamedService> MakeServices(Dispatcher& dispatcher) {
-  return MakeEach<DeviceService, ContextService, PoolService, BufferService, ProcessService>(
-      dispatcher);
+  return MakeEach<DeviceService, ContextService, PoolService, BufferService, ProcessService,
+                  LeaseService>(dispatcher);
 }
 
 }  // namespace gpukeeper

@@ -12,6 +12,10 @@ grpc::Status ToStatus(const Error& error) {
   info.set_reason(reason);
   info.set_domain("gpukeeper");
   if (!error.driver_error.empty()) (*info.mutable_metadata())["driver_error"] = error.driver_error;
+  if (error.shortage) {
+    (*info.mutable_metadata())["available_bytes"] = std::to_string(error.shortage->available_bytes);
+    (*info.mutable_metadata())["shortfall_bytes"] = std::to_string(error.shortage->shortfall_bytes);
+  }
   google::rpc::Status details;
   details.set_code(std::to_underlying(code));
   details.set_message(error.message);

@@ -1,5 +1,7 @@
 #include "server/daemon/state/records.h"
 
+#include <algorithm>
+#include <ranges>
 #include <utility>
 
 #include "absl/log/log.h"
@@ -7,7 +9,10 @@
 namespace gpukeeper {
 
 Records::Records(Loop& loop, Store store)
-    : node_(store.found()), store_(std::make_shared<const Store>(std::move(store))), thread_(loop) {
+    : node_(store.found().node),
+      journal_(store.found().journal),
+      store_(std::make_shared<const Store>(std::move(store))),
+      thread_(loop) {
   last_write_.Resolve({});
 }
 
@@ -16,11 +21,18 @@ Async<> Records::Follow() {
     co_await bell_.Wait(unsaved_ ? Clock::now() + std::chrono::seconds(1) : kNoDeadline);
     if (!std::exchange(unsaved_, false)) continue;
     last_write_ = std::exchange(next_write_, {});
+    std::optional<NodeRecord> node;
+    if (std::exchange(node_unsaved_, false)) node = node_;
+    JournalChanges entries = std::exchange(unsaved_entries_, {});
     const Promise<> write =
-        thread_.Run([store = store_, node = node_] { return store->Save(node); });
+        thread_.Run([store = store_, node, entries] { return store->Save(node, entries); });
     const Result<> written = co_await write.Wait(kNoDeadline);
     if (!written) {
       unsaved_ = true;
+      node_unsaved_ |= node.has_value();
+      // A merge keeps the entries that have changed again meanwhile.
+      unsaved_entries_.leases.merge(entries.leases);
+      unsaved_entries_.suspensions.merge(entries.suspensions);
       LOG_EVERY_N_SEC(ERROR, 60) << written.error().message;
     }
     last_write_.Resolve(written);
@@ -38,9 +50,59 @@ void Records::Change(const std::function<void(NodeRecord&)>& change) {
   change(node_);
   std::erase_if(node_.devices, [](const auto& entry) { return !entry.second.worth_keeping(); });
   if (node_ == before) return;
+  node_unsaved_ = true;
+  WriteSoon();
+  listeners_.Notify();
+}
+
+const LeaseRecord* Records::lease(const std::string& id) const {
+  const auto found = journal_.leases.find(id);
+  return found == journal_.leases.end() ? nullptr : &found->second;
+}
+
+const SuspensionRecord* Records::suspension(const ProcessKey& process) const {
+  const auto found = journal_.suspensions.find(process);
+  return found == journal_.suspensions.end() ? nullptr : &found->second;
+}
+
+std::vector<const LeaseRecord*> Records::LeasesOn(const std::string& gpu) const {
+  std::vector<const LeaseRecord*> leases;
+  for (const LeaseRecord& lease : journal_.leases | std::views::values) {
+    if (gpu.empty() || gpu == lease.gpu) leases.push_back(&lease);
+  }
+  std::ranges::stable_sort(leases, {}, &LeaseRecord::create_time);
+  return leases;
+}
+
+void Records::Put(const LeaseRecord& lease) {
+  if (std::exchange(journal_.leases[lease.id], lease) == lease || lease.tentative) return;
+  unsaved_entries_.leases[lease.id] = lease;
+  WriteSoon();
+}
+
+void Records::Put(const SuspensionRecord& suspension) {
+  if (std::exchange(journal_.suspensions[suspension.process], suspension) == suspension) return;
+  unsaved_entries_.suspensions[suspension.process] = suspension;
+  WriteSoon();
+}
+
+void Records::EraseLease(const std::string& id) {
+  const auto erased = journal_.leases.extract(id);
+  if (erased.empty() || erased.mapped().tentative) return;
+  unsaved_entries_.leases[id].reset();
+  WriteSoon();
+}
+
+void Records::EraseSuspension(const ProcessKey& process) {
+  const auto erased = journal_.suspensions.extract(process);
+  if (erased.empty()) return;
+  unsaved_entries_.suspensions[process].reset();
+  WriteSoon();
+}
+
+void Records::WriteSoon() {
   unsaved_ = true;
   bell_.Ring();
-  listeners_.Notify();
 }
 
 Promise<> Records::Saved() {

@@ -24,17 +24,35 @@ class Records {
   // An empty one if there is none.
   const DeviceRecord& device(const std::string& uuid) const;
   void Change(const std::function<void(NodeRecord&)>& change);
+  const Journal& journal() const { return journal_; }
+  // These three point into it, until that entry is erased. Null if there is none.
+  const LeaseRecord* lease(const std::string& id) const;
+  const SuspensionRecord* suspension(const ProcessKey& process) const;
+  // Oldest first. An empty `gpu` is all of them.
+  std::vector<const LeaseRecord*> LeasesOn(const std::string& gpu) const;
+  // Changes made without a co_await between them reach the disk together.
+  void Put(const LeaseRecord& lease);
+  void Put(const SuspensionRecord& suspension);
+  void EraseLease(const std::string& id);
+  void EraseSuspension(const ProcessKey& process);
+
   // Resolved when every change so far is on the disk, or has failed to get there.
   Promise<> Saved();
+  // Told of changes to node().
   Listeners& listeners() { return listeners_; }
 
  private:
+  void WriteSoon();
+
   NodeRecord node_;
+  Journal journal_;
   std::shared_ptr<const Store> store_;
   BlockingThread thread_;
   Listeners listeners_;
   Bell bell_;
   bool unsaved_ = false;
+  bool node_unsaved_ = false;
+  JournalChanges unsaved_entries_;
   Promise<> last_write_;
   Promise<> next_write_;
 };

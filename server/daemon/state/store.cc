@@ -3,6 +3,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "core/base/text_file.h"
+#include "server/daemon/state/columns.h"
+#include "server/daemon/state/journal_tables.h"
+
 namespace gpukeeper {
 namespace {
 
@@ -12,7 +16,6 @@ using Value = Database::Value;
 // "GPUK", in SQLite's header.
 constexpr int64_t kApplicationId = 0x4750554B;
 
-// Times are nanoseconds since 1970.
 constexpr auto kSchema = {
     "CREATE TABLE devices (uuid TEXT PRIMARY KEY, nvml_index INTEGER, model TEXT NOT NULL, "
     "pci_address TEXT NOT NULL) STRICT",
@@ -24,24 +27,6 @@ constexpr auto kSchema = {
     "CREATE TABLE detachment (boot_id TEXT NOT NULL) STRICT",
 };
 
-Value ValueOf(std::optional<unsigned> number) { return number ? Value(int64_t{*number}) : Value(); }
-Value ValueOf(WallTime time) { return std::chrono::nanoseconds(time.time_since_epoch()).count(); }
-
-template <typename T = int64_t>
-std::optional<T> NumberIn(const Value& value) {
-  const auto* number = std::get_if<int64_t>(&value);
-  return number ? std::optional(static_cast<T>(*number)) : std::nullopt;
-}
-
-std::string TextIn(const Value& value) {
-  const auto* text = std::get_if<std::string>(&value);
-  return text ? *text : "";
-}
-
-WallTime TimeIn(const Value& value) {
-  return WallTime(std::chrono::nanoseconds(NumberIn(value).value_or(0)));
-}
-
 Result<Value> Ask(const Database& database, const char* sql) {
   GK_ASSIGN(const std::vector<Row> rows, database.Run(sql));
   return rows.empty() ? Value() : rows[0].at(0);
@@ -49,6 +34,7 @@ Result<Value> Ask(const Database& database, const char* sql) {
 
 Result<> CreateSchema(const Database& database) {
   for (const char* statement : kSchema) GK_TRY(database.Run(statement));
+  GK_TRY(CreateJournalTables(database));
   GK_TRY(database.Run(std::format("PRAGMA application_id = {}", kApplicationId).c_str()));
   GK_TRY(database.Run(std::format("PRAGMA user_version = {}", Store::kSchemaVersion).c_str()));
   return {};
@@ -72,11 +58,16 @@ Result<> CheckOrCreate(const Database& database) {
   return {};
 }
 
-Result<NodeRecord> Load(const Database& database) {
+Result<Store::Contents> Load(const Database& database, const std::string& boot_id) {
   // The lock then lasts until the file is closed. EXTRA also syncs the folder at a commit.
   GK_TRY(database.Run("PRAGMA locking_mode = EXCLUSIVE"));
   GK_TRY(database.Run("PRAGMA synchronous = EXTRA"));
-  GK_TRY(database.InTransaction([&] { return CheckOrCreate(database); }));
+  Journal journal;
+  GK_TRY(database.InTransaction([&]() -> Result<> {
+    GK_TRY(CheckOrCreate(database));
+    GK_ASSIGN(journal, LoadJournal(database, boot_id));
+    return {};
+  }));
 
   NodeRecord record;
   GK_ASSIGN(const auto devices,
@@ -96,7 +87,7 @@ Result<NodeRecord> Load(const Database& database) {
   }
   GK_ASSIGN(const auto detachments, database.Run("SELECT boot_id FROM detachment"));
   for (const Row& row : detachments) record.detached_in_boot = TextIn(row[0]);
-  return record;
+  return Store::Contents{record, journal};
 }
 
 Result<> Write(const Database& database, const NodeRecord& record) {
@@ -129,7 +120,7 @@ std::unexpected<Error> Refuse(const std::filesystem::path& file, const Error& ca
   }
   return Fail(Reason::kStorageFailed,
               "Could not use {}: {}. It is left as it is. {}, or move it away to start without its "
-              "faults and cordons.",
+              "faults, cordons and leases.",
               file.native(), cause.message,
               cause.reason == Reason::kUnsupported ? "Run the release that wrote it"
                                                    : "Check the disk and restore the file");
@@ -137,7 +128,9 @@ std::unexpected<Error> Refuse(const std::filesystem::path& file, const Error& ca
 
 }  // namespace
 
-Result<Store> Store::Open(const std::filesystem::path& folder) {
+std::string ReadBootId() { return ReadTextFile("/proc/sys/kernel/random/boot_id").value_or(""); }
+
+Result<Store> Store::Open(const std::filesystem::path& folder, const std::string& boot_id) {
   std::error_code error;
   const mode_t old_mask = umask(S_IWGRP | S_IWOTH);
   const Cleanup restore_mask([old_mask] { umask(old_mask); });
@@ -149,14 +142,26 @@ Result<Store> Store::Open(const std::filesystem::path& folder) {
                 Quoted(folder.native()), error.message());
   }
   const std::filesystem::path file = std::filesystem::absolute(folder, error) / "state.db";
+  // It has the leases' tokens.
+  umask(S_IRWXG | S_IRWXO);
+  return OpenFile(file, boot_id);
+}
+
+Result<Store> Store::InMemory() { return OpenFile(":memory:", ReadBootId()); }
+
+Result<Store> Store::OpenFile(const std::filesystem::path& file, const std::string& boot_id) {
   Result<Database> database = Database::Open(file);
-  Result<NodeRecord> found = database.and_then(Load);
+  Result<Contents> found =
+      database.and_then([&](const Database& opened) { return Load(opened, boot_id); });
   if (!found) return Refuse(file, found.error());
   return Store(file, *std::move(database), *std::move(found));
 }
 
-Result<> Store::Save(const NodeRecord& record) const {
-  const Result<> saved = database_.InTransaction([&] { return Write(database_, record); });
+Result<> Store::Save(const std::optional<NodeRecord>& record, const JournalChanges& changes) const {
+  const Result<> saved = database_.InTransaction([&]() -> Result<> {
+    if (record) GK_TRY(Write(database_, *record));
+    return WriteJournal(database_, changes);
+  });
   if (saved) return {};
   return Fail(Reason::kStorageFailed,
               "Could not write {}: {}. The change is in force, but a restart would lose it. Check "

@@ -4,31 +4,45 @@
 #include <filesystem>
 
 #include "server/daemon/state/database.h"
+#include "server/daemon/state/journal.h"
 #include "server/daemon/state/node_record.h"
 
 namespace gpukeeper {
+
+// The kernel's id of this boot.
+std::string ReadBootId();
 
 // The state file, which no other daemon can use while this object lives. Its calls block.
 class Store {
  public:
   static constexpr int64_t kSchemaVersion = 1;
 
+  struct Contents {
+    NodeRecord node;
+    Journal journal;
+  };
+
   // Creates the folder and the file if need be. A file that is damaged, newer or another
   // program's is refused and left as it is.
-  static Result<Store> Open(const std::filesystem::path& folder);
+  static Result<Store> Open(const std::filesystem::path& folder,
+                            const std::string& boot_id = ReadBootId());
+  // An empty one that ends with this object.
+  static Result<Store> InMemory();
 
   // What the file held when it was opened.
-  const NodeRecord& found() const { return found_; }
+  const Contents& found() const { return found_; }
   // All or nothing, and on the disk when it returns.
-  Result<> Save(const NodeRecord& record) const;
+  Result<> Save(const std::optional<NodeRecord>& record, const JournalChanges& changes = {}) const;
 
  private:
-  Store(std::filesystem::path file, Database database, NodeRecord found)
+  static Result<Store> OpenFile(const std::filesystem::path& file, const std::string& boot_id);
+
+  Store(std::filesystem::path file, Database database, Contents found)
       : file_(std::move(file)), database_(std::move(database)), found_(std::move(found)) {}
 
   std::filesystem::path file_;
   Database database_;
-  NodeRecord found_;
+  Contents found_;
 };
 
 }  // namespace gpukeeper

@@ -57,6 +57,11 @@ Async<wire::AnswerUnion> Channel::Call(std::string device, wire::CallUnion call,
   co_return std::move(*answer);
 }
 
+Async<> Channel::Drain(Deadline deadline) {
+  GK_CO_TRY(co_await turns_.Take(deadline));
+  co_return Result<>();
+}
+
 void Channel::Close(const Error& why) {
   std::error_code ignored;
   std::ignore = socket_.close(ignored);

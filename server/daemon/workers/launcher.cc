@@ -11,6 +11,8 @@
 #include <ranges>
 #include <vector>
 
+#include "core/wire/file_passing.h"
+
 namespace gpukeeper {
 namespace {
 
@@ -33,13 +35,15 @@ std::vector<std::string> WorkerEnvironment(std::string_view gpu) {
   return kept;
 }
 
-Result<pid_t> SpawnProcess(std::string program, int socket, std::vector<std::string> variables) {
+Result<pid_t> SpawnProcess(std::string program, int socket, int file_socket,
+                           std::vector<std::string> variables) {
   std::vector<char*> environment(variables.size() + 1);
   std::ranges::transform(variables, environment.begin(),
                          [](std::string& text) { return text.data(); });
   posix_spawn_file_actions_t files;
   posix_spawn_file_actions_init(&files);
   posix_spawn_file_actions_adddup2(&files, socket, STDIN_FILENO);
+  posix_spawn_file_actions_adddup2(&files, file_socket, wire::kFileSocket);
   // Standard output is the audit log.
   posix_spawn_file_actions_adddup2(&files, STDERR_FILENO, STDOUT_FILENO);
   // A process group of its own, so that Ctrl-C reaches the daemon alone.
@@ -75,8 +79,15 @@ Result<std::shared_ptr<Worker>> Launcher::Start(std::string_view gpu) {
   }
   Channel::Socket ours(*loop_, asio::local::stream_protocol(), ends[0]);
   const Cleanup close_theirs([&] { close(ends[1]); });
-  GK_ASSIGN(const pid_t pid, SpawnProcess(program_, ends[1], WorkerEnvironment(gpu)));
-  return workers_[pid] = std::make_shared<Worker>(*loop_, pid, std::move(ours));
+  std::array<int, 2> file_ends{};
+  if (socketpair(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0, file_ends.data()) != 0)
+    return FailWithErrno("make a socket for a worker");
+  OwnedFile our_files = OwnFile(file_ends[0]);
+  const OwnedFile their_files = OwnFile(file_ends[1]);
+  GK_ASSIGN(const pid_t pid,
+            SpawnProcess(program_, ends[1], their_files.descriptor, WorkerEnvironment(gpu)));
+  return workers_[pid] =
+             std::make_shared<Worker>(*loop_, pid, std::move(ours), std::move(our_files));
 }
 
 void Launcher::Suspend(const Error& why) {

@@ -1,10 +1,12 @@
 #include "server/daemon/workers/worker.h"
 
 #include <sys/wait.h>
+#include <unistd.h>
 
 #include <csignal>
 
 #include "absl/log/log.h"
+#include "core/wire/file_passing.h"
 
 namespace gpukeeper {
 namespace {
@@ -17,6 +19,19 @@ Error WithCure(Error error) {
 }
 
 }  // namespace
+
+OwnedFile OwnFile(int descriptor) {
+  return {{descriptor}, Cleanup([descriptor] { close(descriptor); })};
+}
+
+Error Worker::WithoutCure(Error error) {
+  if (error.message.ends_with(kCure)) error.message.resize(error.message.size() - kCure.size());
+  return error;
+}
+
+Result<OwnedFile> Worker::TakeFile() const {
+  return wire::ReceiveFile(file_socket_.descriptor).transform(OwnFile);
+}
 
 void Worker::Stop(Error why) {
   if (end_) return;

@@ -7,20 +7,32 @@
 #include <optional>
 #include <string>
 
+#include "core/base/owned.h"
 #include "server/daemon/async/promise.h"
 #include "server/daemon/workers/channel.h"
 #include "server/daemon/workers/peer.h"
 
 namespace gpukeeper {
 
+struct FileRef {
+  int descriptor;
+};
+using OwnedFile = Owned<FileRef>;
+OwnedFile OwnFile(int descriptor);
+
 // A child process that runs an executor. A sticky CUDA error stops it.
 class Worker final : public Peer, public std::enable_shared_from_this<Worker> {
  public:
   // Ends the message of an error that has ended the worker.
   static constexpr std::string_view kCure = " Its context is lost: reset or delete it.";
+  // For a worker that hosts no context.
+  static Error WithoutCure(Error error);
 
-  Worker(Loop& loop, pid_t pid, Channel::Socket socket)
-      : loop_(&loop), pid_(pid), channel_(Channel::Open(loop, std::move(socket))) {}
+  Worker(Loop& loop, pid_t pid, Channel::Socket socket, OwnedFile file_socket)
+      : loop_(&loop),
+        pid_(pid),
+        channel_(Channel::Open(loop, std::move(socket))),
+        file_socket_(std::move(file_socket)) {}
 
   pid_t pid() const { return pid_; }
 
@@ -29,6 +41,9 @@ class Worker final : public Peer, public std::enable_shared_from_this<Worker> {
 
   // Resolved once the process is gone, and so is its device memory.
   const Promise<>& exited() const { return exited_; }
+
+  // The descriptor that it sent before its last answer.
+  Result<OwnedFile> TakeFile() const;
 
   // Lets it exit, and kills it if it does not. The first reason counts.
   void Stop(Error why);
@@ -45,6 +60,7 @@ class Worker final : public Peer, public std::enable_shared_from_this<Worker> {
   Loop* loop_;
   pid_t pid_;
   std::shared_ptr<Channel> channel_;
+  OwnedFile file_socket_;
   std::optional<Error> end_;
   Promise<> exited_;
 };

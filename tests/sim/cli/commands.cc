@@ -19,7 +19,7 @@ namespace {
 constexpr auto kGpuFaults = std::to_array<std::string_view>(
     {"none", "lost", "hang", "exclusive", "prohibited", "ecc", "missing", "unknown-error",
      "corrupt", "hot", "remap-pending", "remap-failed", "needs-reset", "shared-memory", "forbidden",
-     "checkpoint-denied", "checkpoint-fails", "checkpoint-breaks"});
+     "checkpoint-denied", "checkpoint-fails", "checkpoint-breaks", "checkpoint-stalls"});
 constexpr auto kDriverFaults =
     std::to_array<std::string_view>({"none", "no-driver", "mismatch", "denied"});
 
@@ -40,11 +40,17 @@ std::optional<uint32_t> ParseNumbered(std::string_view kind, std::string_view la
                                                                      : std::nullopt;
 }
 
+bool IsLocked(const Node& node, int pid) {
+  const ProcessState* process = node.FindProcess(pid);
+  return process != nullptr && process->phase == Phase::kLocked;
+}
+
 std::string DescribeGpu(const Node& node, int gpu) {
   std::string processes;
   for (const ProcessUse& use : node.Processes(gpu)) {
-    processes += std::format(R"({}{{"pid": {}, "bytes": {}, "has_context": {}}})",
-                             processes.empty() ? "" : ", ", use.pid, use.bytes, use.has_context);
+    processes += std::format(R"({}{{"pid": {}, "bytes": {}, "has_context": {}, "locked": {}}})",
+                             processes.empty() ? "" : ", ", use.pid, use.bytes, use.has_context,
+                             IsLocked(node, use.pid));
   }
   return std::format(
       R"({{"index": {}, "uuid": "{}", "fault": "{}", "free_bytes": {}, "used_bytes": {}, "processes": [{}]}})",

@@ -1,4 +1,5 @@
 #include <chrono>
+#include <mutex>
 #include <thread>
 
 #include "tests/sim/cuda/process.h"
@@ -16,14 +17,15 @@ bool UsesGpuWith(const Node& node, const ProcessState& target, GpuFault fault) {
 // Runs `step` on another process, if that is in the phase that the step needs.
 CUresult WithTarget(int pid, std::optional<Phase> needed,
                     const std::function<CUresult(const Node&, ProcessState&)>& step) {
-  return WithProcess([&](const Process& process) {
-    ProcessState* target = process.node->FindProcess(pid);
-    if (target == nullptr) return CUDA_ERROR_NOT_INITIALIZED;
-    if (UsesGpuWith(*process.node, *target, GpuFault::kCheckpointDenied))
-      return CUDA_ERROR_OPERATING_SYSTEM;
-    if (needed && target->phase != *needed) return CUDA_ERROR_ILLEGAL_STATE;
-    return step(*process.node, *target);
-  });
+  // As on a real driver, the caller need not have initialized CUDA.
+  static const Node* node = Node::FromEnvironment().release();
+  static std::mutex& mutex = *new std::mutex;
+  const std::scoped_lock lock(mutex);
+  ProcessState* target = node != nullptr ? node->FindProcess(pid) : nullptr;
+  if (target == nullptr) return CUDA_ERROR_NOT_INITIALIZED;
+  if (UsesGpuWith(*node, *target, GpuFault::kCheckpointDenied)) return CUDA_ERROR_OPERATING_SYSTEM;
+  if (needed && target->phase != *needed) return CUDA_ERROR_ILLEGAL_STATE;
+  return step(*node, *target);
 }
 
 // False if the GPU still hangs after the timeout. 0 is none.
@@ -34,6 +36,12 @@ bool AwaitGpus(const Node& node, const ProcessState& target, unsigned timeout_ms
     std::this_thread::sleep_for(std::chrono::milliseconds(10));
   }
   return true;
+}
+
+void AwaitStep(const Node& node, const ProcessState& target) {
+  while (UsesGpuWith(node, target, GpuFault::kCheckpointStalls))
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  AwaitGpus(node, target);
 }
 
 }  // namespace
@@ -57,7 +65,7 @@ CUresult cuCheckpointProcessLock(int pid, CUcheckpointLockArgs* arguments) {
 
 CUresult cuCheckpointProcessCheckpoint(int pid, CUcheckpointCheckpointArgs* /*arguments*/) {
   return WithTarget(pid, Phase::kLocked, [](const Node& node, ProcessState& target) {
-    AwaitGpus(node, target);
+    AwaitStep(node, target);
     if (UsesGpuWith(node, target, GpuFault::kCheckpointFails)) return CUDA_ERROR_NOT_SUPPORTED;
     const bool breaks = UsesGpuWith(node, target, GpuFault::kCheckpointBreaks);
     target.phase = breaks ? Phase::kFailed : Phase::kCheckpointed;
@@ -67,7 +75,7 @@ CUresult cuCheckpointProcessCheckpoint(int pid, CUcheckpointCheckpointArgs* /*ar
 
 CUresult cuCheckpointProcessRestore(int pid, CUcheckpointRestoreArgs* /*arguments*/) {
   return WithTarget(pid, Phase::kCheckpointed, [](const Node& node, ProcessState& target) {
-    AwaitGpus(node, target);
+    AwaitStep(node, target);
     const bool breaks = UsesGpuWith(node, target, GpuFault::kCheckpointBreaks);
     if (!breaks && node.Restore(target)) return CUDA_SUCCESS;
     target.phase = Phase::kFailed;

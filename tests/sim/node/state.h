@@ -39,6 +39,7 @@ enum class GpuFault : uint32_t {
   kCheckpointDenied,
   kCheckpointFails,
   kCheckpointBreaks,
+  kCheckpointStalls,
 };
 enum class DriverFault : uint32_t { kNone, kNotLoaded, kMismatch, kDenied };
 enum class NvLinks : uint32_t { kSwitch, kPairs, kNone };

@@ -92,7 +92,7 @@ TEST(Store, GivesBackAllThatItWasGiven) {
   AddFault(record.devices["GPU-c"].faults, std::nullopt, "probe", {});
   for (const NodeRecord& saved : {record, NodeRecord()}) {
     Must(Must(Store::Open(root.path())).Save(saved));
-    EXPECT_EQ(Must(Store::Open(root.path())).found(), saved);
+    EXPECT_EQ(Must(Store::Open(root.path())).found().node, saved);
   }
 }
 

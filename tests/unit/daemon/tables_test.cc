@@ -15,7 +15,7 @@ namespace {
 TEST(Roles, EveryMethodHasOne) {
   for (const auto* message :
        {v1::Node::descriptor(), v1::Context::descriptor(), v1::Pool::descriptor(),
-        v1::Buffer::descriptor(), v1::Process::descriptor()}) {
+        v1::Buffer::descriptor(), v1::Process::descriptor(), v1::Lease::descriptor()}) {
     const auto* service = message->file()->service(0);
     for (int i = 0; i < service->method_count(); ++i) {
       const std::string method = std::format("{}/{}", service->name(), service->method(i)->name());

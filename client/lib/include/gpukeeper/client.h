@@ -9,11 +9,13 @@
 #include <string>
 #include <type_traits>
 #include <utility>
+#include <vector>
 
 #include "absl/types/span.h"
 #include "gpukeeper/connection.h"
 #include "gpukeeper/errors.h"
 #include "gpukeeper/handle.h"
+#include "gpukeeper/lease_handle.h"
 
 namespace gpukeeper {
 
@@ -69,6 +71,12 @@ class Client {
                                             const CallOptions& options = {}) const;
   absl::StatusOr<BufferHandle> CreateOwned(v1::CreateBufferRequest request,
                                            const CallOptions& options = {}) const;
+
+  // The same for leases, which the handles also renew. validate_only is INVALID_ARGUMENT.
+  absl::StatusOr<LeaseHandle> CreateOwned(v1::CreateLeaseRequest request,
+                                          const CallOptions& options = {}) const;
+  absl::StatusOr<std::vector<LeaseHandle>> CreateOwned(v1::BatchCreateLeasesRequest request,
+                                                       const CallOptions& options = {}) const;
 
   // Copy a span of any size to or from the buffer called `buffer`, in chunks. The span is a
   // std::span, absl::Span, vector or array of a trivially copyable type. If it does not fit,

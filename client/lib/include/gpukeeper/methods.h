@@ -4,6 +4,7 @@
 #include "gpukeeper/v1/buffer_service.pb.h"
 #include "gpukeeper/v1/context_service.pb.h"
 #include "gpukeeper/v1/device_service.pb.h"
+#include "gpukeeper/v1/lease_service.pb.h"
 #include "gpukeeper/v1/pool_service.pb.h"
 #include "gpukeeper/v1/process_service.pb.h"
 
@@ -51,7 +52,16 @@
   X(BufferService,  DeleteBuffer,       DeleteBufferResponse,       Unsafe)       \
   X(ProcessService, ListProcesses,      ListProcessesResponse,      Safe)         \
   X(ProcessService, GetProcess,         Process,                    Safe)         \
-  X(ProcessService, ReclaimMemory,      ReclaimMemoryResponse,      Unsafe)
+  X(ProcessService, ReclaimMemory,      ReclaimMemoryResponse,      Unsafe)       \
+  X(ProcessService, SuspendProcess,     SuspendProcessResponse,     Safe)         \
+  X(ProcessService, ResumeProcess,      ResumeProcessResponse,      Safe)         \
+  X(LeaseService,   CreateLease,        Lease,                      IfNamed)      \
+  X(LeaseService,   BatchCreateLeases,  BatchCreateLeasesResponse,  IfNamed)      \
+  X(LeaseService,   GetLease,           Lease,                      Safe)         \
+  X(LeaseService,   ListLeases,         ListLeasesResponse,         Safe)         \
+  X(LeaseService,   RenewLease,         RenewLeaseResponse,         Safe)         \
+  X(LeaseService,   ClaimLease,         ClaimLeaseResponse,         Safe)         \
+  X(LeaseService,   DeleteLease,        DeleteLeaseResponse,        Unsafe)
 
 // The streams, as X(service, method). Each sends v1::<method>Response.
 #define GPUKEEPER_STREAMS(X)     \

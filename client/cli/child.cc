@@ -1,0 +1,105 @@
+#include "client/cli/child.h"
+
+#include <spawn.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+#include <atomic>
+#include <cerrno>
+#include <csignal>
+#include <iostream>
+#include <map>
+#include <string>
+#include <tuple>
+#include <vector>
+
+namespace gpukeeper::cli {
+namespace {
+
+constexpr std::array kPassedOn = {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM};
+
+// NOLINTBEGIN(cppcoreguidelines-avoid-non-const-global-variables): a signal handler sees no other.
+std::atomic<pid_t> child = 0;
+std::atomic<int> early_signal = 0;
+// NOLINTEND(cppcoreguidelines-avoid-non-const-global-variables)
+
+void DeliverEarlySignal() {
+  if (child <= 0) return;
+  if (const int signal = early_signal.exchange(0)) kill(child, signal);
+}
+
+void PassOn(int signal, siginfo_t* info, void* /*context*/) {
+  const int saved_errno = errno;
+  // The terminal sends Ctrl-C to the child too.
+  const bool has_its_own = info->si_code == SI_KERNEL && (signal == SIGINT || signal == SIGQUIT);
+  if (child == 0) {
+    early_signal = signal;
+    DeliverEarlySignal();
+  } else if (child > 0 && !has_its_own) {
+    kill(child, signal);
+  }
+  errno = saved_errno;
+}
+
+void CatchSignals() {
+  std::ignore = std::signal(SIGCHLD, SIG_DFL);
+  for (const int signal : kPassedOn) {
+    struct sigaction action{};
+    // What is ignored, as under nohup, stays so for the child.
+    if (sigaction(signal, nullptr, &action) != 0 || action.sa_handler == SIG_IGN) continue;
+    action.sa_sigaction = PassOn;
+    action.sa_flags = SA_SIGINFO | SA_RESTART;
+    sigaction(signal, &action, nullptr);
+  }
+}
+
+std::vector<char*> PointersTo(std::vector<std::string>& words) {
+  std::vector<char*> pointers;
+  pointers.reserve(words.size() + 1);
+  for (std::string& word : words) pointers.push_back(word.data());
+  pointers.push_back(nullptr);
+  return pointers;
+}
+
+int ReportCannotRun(const std::string& program, int error) {
+  constexpr int kNotFound = 127;
+  constexpr int kNotExecutable = 126;
+  std::cerr << std::format("gpukeeper: Could not run '{}': {}.\n", program,
+                           std::generic_category().message(error));
+  return error == ENOENT ? kNotFound : kNotExecutable;
+}
+
+}  // namespace
+
+int BecomeCommand(std::vector<std::string> command) {
+  execvp(command[0].c_str(), PointersTo(command).data());
+  return ReportCannotRun(command[0], errno);
+}
+
+int RunChild(std::vector<std::string> command,
+             const std::map<std::string, std::string>& variables) {
+  std::vector<std::string> environment;
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const std::string text = *entry;
+    if (!variables.contains(text.substr(0, text.find('=')))) environment.push_back(text);
+  }
+  for (const auto& [name, value] : variables)
+    environment.push_back(std::format("{}={}", name, value));
+
+  CatchSignals();
+  pid_t pid = 0;
+  if (const int error = posix_spawnp(&pid, command[0].c_str(), nullptr, nullptr,
+                                     PointersTo(command).data(), PointersTo(environment).data()))
+    return ReportCannotRun(command[0], error);
+  child = pid;
+  DeliverEarlySignal();
+  // It is left unreaped, so that its pid cannot become another's while signals are passed on.
+  siginfo_t end{};
+  while (waitid(P_PID, pid, &end, WEXITED | WNOWAIT) != 0 && errno == EINTR) {
+  }
+  constexpr int kSignalled = 128;
+  return end.si_code == CLD_EXITED ? end.si_status : kSignalled + end.si_status;
+}
+
+}  // namespace gpukeeper::cli

@@ -1,0 +1,21 @@
+#ifndef GPUKEEPER_CLIENT_CLI_CHILD_H_
+#define GPUKEEPER_CLIENT_CLI_CHILD_H_
+
+#include <map>
+#include <string>
+#include <vector>
+
+namespace gpukeeper::cli {
+
+// These return a shell's exit code: 127 or 126, with a message, for a command that cannot be run.
+
+// Returns only then.
+int BecomeCommand(std::vector<std::string> command);
+
+// Passes signals on to the command, and waits for it. One that a signal has ended gives 128 and the
+// signal's number. `variables` are added to the environment.
+int RunChild(std::vector<std::string> command, const std::map<std::string, std::string>& variables);
+
+}  // namespace gpukeeper::cli
+
+#endif  // GPUKEEPER_CLIENT_CLI_CHILD_H_

@@ -1,0 +1,160 @@
+#include <chrono>
+#include <iostream>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "client/cli/device_text.h"
+#include "client/cli/lease_text.h"
+#include "client/cli/lease_wish.h"
+#include "client/cli/process_names.h"
+#include "google/protobuf/util/time_util.h"
+
+namespace gpukeeper::cli {
+namespace {
+
+struct Arguments {
+  std::string lease;
+  std::string gpu;
+  LeaseWish wish;
+  std::optional<std::chrono::milliseconds> ttl;
+  std::string process;
+  std::string pod_uid;
+  bool dry_run = false;
+};
+
+template <typename Request>
+Request Naming(const Arguments& arguments) {
+  Request request;
+  request.set_name(arguments.lease.starts_with("leases/") ? arguments.lease
+                                                          : "leases/" + arguments.lease);
+  return request;
+}
+
+v1::Holder HolderOf(const Arguments& arguments) {
+  v1::Holder holder;
+  if (!arguments.process.empty()) holder.set_process(ProcessName(arguments.process));
+  holder.set_pod_uid(arguments.pod_uid);
+  return holder;
+}
+
+absl::Status CreateOne(Invocation& cli, const v1::BatchCreateLeasesRequest& batch) {
+  if (batch.devices_size() > 1)
+    return absl::InvalidArgumentError("With several GPUs to choose from, say how many: --gpus 1.");
+  v1::CreateLeaseRequest request;
+  request.set_lease_id(batch.batch_id());
+  *request.mutable_lease() = batch.lease();
+  if (batch.devices_size() == 1) request.mutable_lease()->set_device(batch.devices(0));
+  request.set_may_reclaim(batch.may_reclaim());
+  *request.mutable_may_suspend() = batch.may_suspend();
+  request.set_validate_only(batch.validate_only());
+  return cli.Print(cli.client().AsyncCreateLease(request),
+                   [&](const v1::Lease& lease) { DescribeGrant(cli, {lease}); });
+}
+
+absl::Status Create(Invocation& cli, const Arguments& arguments) {
+  ABSL_ASSIGN_OR_RETURN(v1::BatchCreateLeasesRequest request, arguments.wish.ToRequest(cli));
+  request.set_batch_id(arguments.lease);
+  request.set_validate_only(arguments.dry_run);
+  *request.mutable_lease()->mutable_holder() = HolderOf(arguments);
+  if (arguments.ttl) {
+    *request.mutable_lease()->mutable_ttl() =
+        google::protobuf::util::TimeUtil::MillisecondsToDuration(arguments.ttl->count());
+  }
+  if (!arguments.wish.count) return CreateOne(cli, request);
+  return cli.Print(cli.client().AsyncBatchCreateLeases(request), [&](const auto& response) {
+    DescribeGrant(cli, {response.leases().begin(), response.leases().end()});
+  });
+}
+
+absl::Status List(Invocation& cli, const Arguments& arguments) {
+  v1::ListLeasesRequest request;
+  if (!arguments.gpu.empty()) {
+    ABSL_ASSIGN_OR_RETURN(*request.mutable_parent(), cli.FindGpu(arguments.gpu));
+  }
+  return cli.Print(cli.client().AsyncListLeases(request),
+                   [&](const v1::ListLeasesResponse& list) { DescribeLeases(cli, list); });
+}
+
+absl::Status Show(Invocation& cli, const Arguments& arguments) {
+  return cli.Print(cli.client().AsyncGetLease(Naming<v1::GetLeaseRequest>(arguments)),
+                   [&](const v1::Lease& lease) { DescribeLease(cli, lease); });
+}
+
+absl::Status Renew(Invocation& cli, const Arguments& arguments) {
+  return cli.Print(cli.client().AsyncRenewLease(Naming<v1::RenewLeaseRequest>(arguments)),
+                   [](const v1::RenewLeaseResponse& response) {
+                     std::cout << "Renewed until " << TimeOf(response.lease().expire_time())
+                               << ".\n";
+                   });
+}
+
+absl::Status Claim(Invocation& cli, const Arguments& arguments) {
+  auto request = Naming<v1::ClaimLeaseRequest>(arguments);
+  *request.mutable_holder() = HolderOf(arguments);
+  return cli.Print(cli.client().AsyncClaimLease(request), [](const auto& /*response*/) {
+    std::cout << "Claimed: the holder can allocate the memory now.\n";
+  });
+}
+
+absl::Status Delete(Invocation& cli, const Arguments& arguments) {
+  const auto request = Naming<v1::DeleteLeaseRequest>(arguments);
+  return cli.Print(cli.client().AsyncDeleteLease(request), [&](const auto& /*response*/) {
+    std::cout << "Deleted lease " << IdOf(request.name()) << ".\n";
+  });
+}
+
+void AddHolderOptions(CLI::App& app, Arguments& arguments) {
+  app.add_option("--pid", arguments.process, "The holder: this process, with its descendants")
+      ->type_name("PID");
+  app.add_option("--pod-uid", arguments.pod_uid, "The holder: all processes of this pod")
+      ->type_name("UID");
+}
+
+}  // namespace
+
+void AddLeaseCommands(const Command& program) {
+  const auto arguments = std::make_shared<Arguments>();
+  const Command group = program.Group("lease", "Reserve GPU memory, so that no other job takes it");
+  const auto add = [&](const char* name, const char* summary,
+                       const std::vector<std::string>& examples, auto* run) {
+    return group.Add(name, summary, examples,
+                     [arguments, run](Invocation& cli) { return run(cli, *arguments); });
+  };
+  const auto add_on_lease = [&](const char* name, const char* summary, const char* example,
+                                auto* run) -> CLI::App& {
+    CLI::App& app = add(name, summary, {example}, run).app();
+    app.add_option("LEASE", arguments->lease, "The lease's id")->required()->type_name("");
+    return app;
+  };
+
+  const Command create =
+      add("create", "Lease memory, if need be after making room",
+          {"lease create --memory 2GiB --ttl 5m", "lease create pair --memory 1GiB --gpus 2",
+           "lease create --memory 4GiB --gpu 0 --reclaim --suspend 4242 --dry-run"},
+          Create);
+  create.app()
+      .add_option("LEASE", arguments->lease, "Its id, if you want to choose it")
+      ->type_name("");
+  arguments->wish.AddOptions(create)->required();
+  create.Duration(
+      "--ttl", [arguments](std::chrono::milliseconds ttl) { arguments->ttl = ttl; },
+      "How long it lasts without a renewal or a live holder (default 60s)");
+  AddHolderOptions(create.app(), *arguments);
+  create.app().add_flag("-n,--dry-run", arguments->dry_run, "Only show the GPU and the plan");
+
+  add("list", "List the leases", {"lease list", "lease list --gpu 0"}, List)
+      .OnGpu(arguments->gpu)
+      .app()
+      .alias("ls");
+  add_on_lease("show", "Show a lease in full", "lease show train", Show);
+  add_on_lease("renew", "Start a lease's TTL afresh", "lease renew train", Renew);
+  AddHolderOptions(add_on_lease("claim", "Release the memory to a holder that has no agent",
+                                "lease claim train --pid 4242", Claim),
+                   *arguments);
+  add_on_lease("delete", "End a lease, and resume what it suspended", "lease delete train", Delete)
+      .alias("rm");
+}
+
+}  // namespace gpukeeper::cli

@@ -1,0 +1,101 @@
+#include "client/cli/lease_text.h"
+
+#include <chrono>
+#include <iostream>
+#include <string>
+#include <vector>
+
+#include "absl/strings/str_join.h"
+#include "client/cli/device_text.h"
+#include "client/cli/process_names.h"
+#include "common/units.h"
+#include "google/protobuf/util/time_util.h"
+
+namespace gpukeeper::cli {
+namespace {
+
+Cell StateOf(const v1::Lease& lease) {
+  const Color color = lease.state() == v1::Lease::FAILED ? Color::kRed
+                      : lease.has_error()                ? Color::kYellow
+                                                         : Color::kPlain;
+  return {InWords(v1::Lease::State_Name(lease.state())), color};
+}
+
+Cell UseOf(const v1::Lease& lease) {
+  return {BytesIf(lease.has_used_bytes(), lease.used_bytes()),
+          lease.used_bytes() > lease.size_bytes() ? Color::kYellow : Color::kPlain};
+}
+
+std::string HolderOf(const v1::Lease& lease) {
+  if (!lease.holder().pod_uid().empty()) return "pod " + lease.holder().pod_uid();
+  if (!lease.holder().process().empty()) return PidIn(lease.holder().process());
+  return lease.processes().empty() ? "-" : PidIn(lease.processes(0));
+}
+
+std::string ExpiryOf(const v1::Lease& lease) {
+  using google::protobuf::util::TimeUtil;
+  const std::chrono::milliseconds left(
+      TimeUtil::DurationToMilliseconds(lease.expire_time() - TimeUtil::GetCurrentTime()));
+  return left.count() > 0 ? "in " + FormatDuration(left) : "with its holder";
+}
+
+}  // namespace
+
+std::string StepInWords(const v1::RoomStep& step) {
+  return std::format("{} {} ({})",
+                     step.kind() == v1::RoomStep::SUSPEND ? "suspend" : "reclaim from",
+                     PidIn(step.process()), FormatBytes(step.freed_bytes()));
+}
+
+void DescribeLeases(Invocation& cli, const v1::ListLeasesResponse& list) {
+  std::vector<Row> rows;
+  for (const v1::Lease& lease : list.leases()) {
+    rows.push_back({cli.GpuLabel(lease.device()), IdOf(lease.name()), StateOf(lease),
+                    FormatBytes(lease.size_bytes()), UseOf(lease), HolderOf(lease),
+                    ExpiryOf(lease)});
+  }
+  PrintTable({">GPU", "LEASE", "STATE", ">SIZE", ">USED", "HOLDER", "EXPIRES"}, rows);
+}
+
+void DescribeLease(Invocation& cli, const v1::Lease& lease) {
+  const auto write_pid = [](std::string* out, const std::string& name) { *out += PidIn(name); };
+  std::vector<Row> rows = {
+      {"Lease", IdOf(lease.name())},
+      {"State", StateOf(lease)},
+      {"GPU", cli.GpuLabel(lease.device())},
+      {"Size", FormatBytes(lease.size_bytes())},
+      {"Used", UseOf(lease)},
+      {"Holder", HolderOf(lease)},
+      {"Processes", OrDash(absl::StrJoin(lease.processes(), ", ", write_pid))},
+      {"Created", TimeOf(lease.create_time())},
+      {"Expires", ExpiryOf(lease)},
+  };
+  for (const v1::RoomStep& step : lease.room_steps())
+    rows.push_back({"Room step", StepInWords(step)});
+  if (lease.has_error()) rows.push_back({"Error", {lease.error().message(), Color::kYellow}});
+  PrintFields(rows);
+}
+
+void DescribeGrant(Invocation& cli, const std::vector<v1::Lease>& leases) {
+  std::vector<std::string> tokens;
+  std::vector<std::string> uuids;
+  for (const v1::Lease& lease : leases) {
+    const std::string what =
+        std::format("{} on GPU {}", FormatBytes(lease.size_bytes()), cli.GpuLabel(lease.device()));
+    if (lease.token().empty()) {
+      std::cout << "Would lease " << what << ".\n";
+    } else {
+      std::cout << "Leased " << what << " as " << IdOf(lease.name()) << ".\n";
+      tokens.push_back(lease.token());
+      uuids.push_back(IdOf(lease.device()));
+    }
+    for (const v1::RoomStep& step : lease.room_steps())
+      std::cout << "  " << StepInWords(step) << '\n';
+  }
+  if (tokens.empty()) return;
+  std::cout << "Start the holder under 'gpukeeper run', with:\n  GPUKEEPER_LEASE="
+            << absl::StrJoin(tokens, ",") << " CUDA_VISIBLE_DEVICES=" << absl::StrJoin(uuids, ",")
+            << '\n';
+}
+
+}  // namespace gpukeeper::cli

@@ -1,0 +1,51 @@
+#include "client/cli/lease_wish.h"
+
+#include <string>
+
+#include "client/cli/process_names.h"
+
+namespace gpukeeper::cli {
+
+CLI::Option* LeaseWish::AddOptions(const Command& command) {
+  CLI::App& app = command.app();
+  CLI::Option* size = command.Size(
+      "-m,--memory", [this](uint64_t bytes) { size_bytes = bytes; },
+      "How much to lease on each GPU, the CUDA context of about 600MiB included");
+  const auto set_count = [this](uint64_t number) {
+    if (number < 1 || number > 32) throw CLI::ValidationError("--gpus", "give 1 to 32");
+    count = number;
+  };
+  command.Count("--gpus", set_count, "How many GPUs, NVLink peers first (default 1)")->needs(size);
+  app.add_option("-g,--gpu", gpus, "The GPUs to choose from, with commas between (default all)")
+      ->type_name("GPU")
+      ->delimiter(',')
+      ->allow_extra_args(false)
+      ->needs(size);
+  app.add_flag("--reclaim", may_reclaim, "If there is no room, take caches from those who allow it")
+      ->needs(size);
+  app.add_option(
+         "--suspend", may_suspend,
+         "If there is still no room, suspend as few of these as will do, earlier ones first")
+      ->type_name("PID")
+      ->delimiter(',')
+      ->allow_extra_args(false)
+      ->needs(size);
+  return size;
+}
+
+absl::StatusOr<v1::BatchCreateLeasesRequest> LeaseWish::ToRequest(Invocation& cli) const {
+  if (size_bytes == 0) return absl::InvalidArgumentError("--memory must be above 0.");
+  v1::BatchCreateLeasesRequest request;
+  request.mutable_lease()->set_size_bytes(size_bytes);
+  request.set_count(count.value_or(1));
+  request.set_may_reclaim(may_reclaim);
+  for (const std::string& gpu : gpus) {
+    ABSL_ASSIGN_OR_RETURN(*request.add_devices(), cli.FindGpu(gpu));
+  }
+  for (const std::string& process : may_suspend) {
+    ABSL_ASSIGN_OR_RETURN(*request.add_may_suspend(), FindProcess(cli, process));
+  }
+  return request;
+}
+
+}  // namespace gpukeeper::cli

@@ -1,0 +1,122 @@
+#include "client/cli/leased_run.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <chrono>
+#include <fstream>
+#include <iostream>
+#include <string>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "client/cli/child.h"
+#include "client/cli/lease_text.h"
+#include "common/text.h"
+#include "common/units.h"
+
+namespace gpukeeper::cli {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+using Handles = std::vector<LeaseHandle>;
+
+// How long the memory stays booked after this program and its command have both been killed.
+constexpr std::chrono::seconds kTtl{15};
+constexpr std::chrono::milliseconds kWaitStep{500};
+constexpr std::chrono::seconds kLongestRelease{5};
+
+void Say(const std::string& text) { std::cerr << "gpukeeper: " << Render(text, stderr) << '\n'; }
+
+// With the start, so that from within a container it names no other process.
+std::string OwnName() {
+  constexpr size_t kStartAfterCommand = 20;
+  std::string stat;
+  std::getline(std::ifstream("/proc/self/stat"), stat, '\0');
+  const std::vector<std::string> fields = absl::StrSplit(stat.substr(stat.rfind(')') + 1), ' ');
+  if (fields.size() <= kStartAfterCommand) return "";
+  return std::format("processes/{}-{}", getpid(), fields[kStartAfterCommand]);
+}
+
+// Where the daemon cannot tell this process by its pid, the token alone finds the holder.
+void NameSelfIfKnown(Invocation& cli, v1::BatchCreateLeasesRequest& request) {
+  request.mutable_lease()->mutable_holder()->set_process(OwnName());
+  v1::BatchCreateLeasesRequest trial;
+  *trial.mutable_lease() = request.lease();
+  trial.set_count(1);
+  trial.set_validate_only(true);
+  const absl::Status status = cli.client().BatchCreateLeases(trial).status();
+  if (absl::IsNotFound(status) || ErrorReason(status) == "UNTRUSTED_PID")
+    request.mutable_lease()->clear_holder();
+}
+
+bool CouldEverFit(Invocation& cli, const v1::BatchCreateLeasesRequest& request) {
+  const absl::StatusOr<std::vector<v1::Device>> devices = cli.Devices();
+  if (!devices.ok()) return true;
+  const auto could_fit = [&](const v1::Device& device) {
+    if (!request.devices().empty() && !std::ranges::contains(request.devices(), device.name()))
+      return false;
+    return !device.has_memory() || device.memory().free_bytes() + device.memory().used_bytes() >=
+                                       request.lease().size_bytes();
+  };
+  return std::cmp_greater_equal(std::ranges::count_if(*devices, could_fit), request.count());
+}
+
+bool MayPass(const absl::Status& status) {
+  const std::string reason = ErrorReason(status);
+  return absl::IsResourceExhausted(status) || absl::IsUnavailable(status) ||
+         reason == "NOT_SCHEDULABLE" || reason == "EXCLUSIVE_MODE";
+}
+
+absl::StatusOr<Handles> Lease(Invocation& cli, const v1::BatchCreateLeasesRequest& request,
+                              std::chrono::milliseconds wait) {
+  const Clock::time_point give_up = Clock::now() + wait;
+  absl::StatusOr<Handles> leases = cli.client().CreateOwned(request);
+  if (leases.ok() || wait.count() == 0 || !MayPass(leases.status()) || !CouldEverFit(cli, request))
+    return leases;
+  Say(std::format("{} Waiting up to {}.", leases.status().message(), FormatDuration(wait)));
+  // Dry runs leave no trail in the history.
+  v1::BatchCreateLeasesRequest trial = request;
+  trial.set_validate_only(true);
+  while (!leases.ok() && MayPass(leases.status()) && Clock::now() < give_up) {
+    std::this_thread::sleep_for(kWaitStep);
+    const absl::Status tried = cli.client().BatchCreateLeases(trial).status();
+    leases = tried.ok() ? cli.client().CreateOwned(request) : tried;
+  }
+  return leases;
+}
+
+}  // namespace
+
+absl::StatusOr<int> RunLeased(Invocation& cli, LeaseWish wish, std::chrono::milliseconds wait,
+                              std::vector<std::string> command) {
+  if (wish.gpus.empty())
+    wish.gpus = absl::StrSplit(ReadVariable("CUDA_VISIBLE_DEVICES"), ',', absl::SkipWhitespace());
+  ABSL_ASSIGN_OR_RETURN(v1::BatchCreateLeasesRequest request, wish.ToRequest(cli));
+  request.mutable_lease()->mutable_ttl()->set_seconds(kTtl.count());
+  NameSelfIfKnown(cli, request);
+  ABSL_ASSIGN_OR_RETURN(Handles leases, Lease(cli, request, wait));
+
+  std::vector<std::string> tokens;
+  std::vector<std::string> uuids;
+  for (const LeaseHandle& lease : leases) {
+    tokens.push_back(lease.resource().token());
+    uuids.push_back(IdOf(lease.resource().device()));
+    for (const v1::RoomStep& step : lease.resource().room_steps())
+      Say("Made room: " + StepInWords(step) + ".");
+  }
+  const int code =
+      RunChild(std::move(command), {{"GPUKEEPER_LEASE", absl::StrJoin(tokens, ",")},
+                                    {"CUDA_VISIBLE_DEVICES", absl::StrJoin(uuids, ",")}});
+  for (LeaseHandle& lease : leases) {
+    if (const absl::Status deleted = lease.Delete({.timeout = kLongestRelease}); !deleted.ok())
+      Say(std::format("Lease {} is left to expire. {}", IdOf(lease.name()), deleted.message()));
+    lease.Release();
+  }
+  return code;
+}
+
+}  // namespace gpukeeper::cli

@@ -1,0 +1,121 @@
+#include <chrono>
+#include <iostream>
+#include <memory>
+#include <string>
+
+#include "client/cli/command.h"
+#include "client/cli/process_names.h"
+#include "common/units.h"
+#include "google/protobuf/util/time_util.h"
+
+namespace gpukeeper::cli {
+namespace {
+
+using google::protobuf::util::TimeUtil;
+
+struct Arguments {
+  std::string process;
+  v1::SuspendProcessRequest suspend;
+  bool all = false;
+  bool dry_run = false;
+};
+
+absl::Status Suspend(Invocation& cli, const Arguments& arguments) {
+  v1::SuspendProcessRequest request = arguments.suspend;
+  ABSL_ASSIGN_OR_RETURN(*request.mutable_name(), FindProcess(cli, arguments.process));
+  request.set_validate_only(arguments.dry_run);
+  return cli.Print(cli.client().AsyncSuspendProcess(request), [&](const auto& response) {
+    const std::string pid = PidIn(request.name());
+    const std::string sizes =
+        std::format("{} of caches released, {} on the host", FormatBytes(response.released_bytes()),
+                    FormatBytes(response.moved_bytes()));
+    if (arguments.dry_run) {
+      std::cout << std::format("Process {} can be suspended: about {}.\n", pid, sizes);
+    } else {
+      std::cout << std::format(
+          "Process {0} is suspended: {1}.\n'gpukeeper resume {0}' resumes it.\n", pid, sizes);
+    }
+  });
+}
+
+Future<v1::ResumeProcessResponse> BeginResume(Invocation& cli, const std::string& name,
+                                              bool dry_run) {
+  v1::ResumeProcessRequest request;
+  request.set_name(name);
+  request.set_validate_only(dry_run);
+  return cli.client().AsyncResumeProcess(request);
+}
+
+void DescribeResume(const v1::Process& process) {
+  std::cout << "Process " << process.pid()
+            << (process.has_suspension() ? " has room to resume.\n" : " is running.\n");
+}
+
+// Goes on after a failure, and returns the first.
+absl::Status ResumeAll(Invocation& cli, bool dry_run) {
+  ABSL_ASSIGN_OR_RETURN(const auto list, Invocation::Await(cli.client().AsyncListProcesses({})));
+  absl::Status status = Trouble(list);
+  for (const v1::DeviceUsage& usage : list.devices()) status.Update(Trouble(usage));
+  v1::ListProcessesResponse outcomes;
+  for (const v1::Process& process : list.processes()) {
+    if (!process.has_suspension()) continue;
+    const auto resumed = Invocation::Await(BeginResume(cli, process.name(), dry_run));
+    status.Update(resumed.status());
+    *outcomes.add_processes() = resumed.ok() ? resumed->process() : process;
+    if (cli.json()) continue;
+    if (resumed.ok()) {
+      DescribeResume(resumed->process());
+    } else {
+      std::cout << "Process " << process.pid() << " is not resumed.\n";
+    }
+  }
+  cli.Print(outcomes, [&] {
+    if (outcomes.processes().empty() && status.ok()) std::cout << "No process is suspended.\n";
+  });
+  return status;
+}
+
+absl::Status Resume(Invocation& cli, const Arguments& arguments) {
+  if (arguments.all) return ResumeAll(cli, arguments.dry_run);
+  if (arguments.process.empty())
+    return absl::InvalidArgumentError("Give a pid, or --all. 'gpukeeper processes' lists them.");
+  return cli.Print(BeginResume(cli, ProcessName(arguments.process), arguments.dry_run),
+                   [](const auto& response) { DescribeResume(response.process()); });
+}
+
+}  // namespace
+
+void AddSuspensionCommands(const Command& program) {
+  constexpr const char* kProcessHelp = "On the host, or the process's full name";
+  const auto arguments = std::make_shared<Arguments>();
+
+  const Command suspend =
+      program.Add("suspend", "Pause a process that allows it, and move its GPU memory to the host",
+                  {"suspend 4242 --dry-run", "suspend 4242 --for 30m"},
+                  [arguments](Invocation& cli) { return Suspend(cli, *arguments); });
+  suspend.app().add_option("PID", arguments->process, kProcessHelp)->required()->type_name("");
+  suspend.Duration(
+      "--for",
+      [arguments](std::chrono::milliseconds time) {
+        *arguments->suspend.mutable_max_duration() = TimeUtil::MillisecondsToDuration(time.count());
+      },
+      "After this long it resumes by itself, as soon as there is room");
+  suspend.Duration(
+      "--lock-timeout",
+      [arguments](std::chrono::milliseconds time) {
+        *arguments->suspend.mutable_lock_timeout() = TimeUtil::MillisecondsToDuration(time.count());
+      },
+      "How long its GPU work may take to end (default 10s)");
+  suspend.app().add_flag("-n,--dry-run", arguments->dry_run, "Only check that it can be");
+
+  CLI::App& resume = program
+                         .Add("resume", "Move a suspended process's memory back, and let it run on",
+                              {"resume 4242", "resume --all"},
+                              [arguments](Invocation& cli) { return Resume(cli, *arguments); })
+                         .app();
+  CLI::Option* process = resume.add_option("PID", arguments->process, kProcessHelp)->type_name("");
+  resume.add_flag("--all", arguments->all, "Every suspended process")->excludes(process);
+  resume.add_flag("-n,--dry-run", arguments->dry_run, "Only check that there is room");
+}
+
+}  // namespace gpukeeper::cli

@@ -1,0 +1,61 @@
+#ifndef GPUKEEPER_SERVER_DAEMON_ADMISSION_ROOM_H_
+#define GPUKEEPER_SERVER_DAEMON_ADMISSION_ROOM_H_
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "core/base/bytes.h"
+#include "core/nvml/readings.h"
+#include "server/daemon/processes/lineage.h"
+
+namespace gpukeeper {
+
+// A restore that does not fit loses the process, so it gets this much more than it had.
+inline constexpr uint64_t kResumeMargin = 128 * kMiB;
+
+// A process that has memory on a GPU, or had until it was suspended.
+struct Tenant {
+  // A returning one is suspended, and has its room booked.
+  enum class Presence { kRunning, kSuspended, kReturning };
+
+  Lineage lineage;
+  uint64_t bytes = 0;
+  Presence presence = Presence::kRunning;
+};
+
+// One reading of a GPU beside the promises made on it. Change a copy to see what would happen.
+struct Room {
+  nvml::Memory memory;
+  // For the daemon's own managed buffers, and its allocations under way.
+  uint64_t own_bytes = 0;
+  // Oldest first, and none that has failed.
+  std::vector<LeaseRecord> leases;
+  std::vector<Tenant> tenants;
+
+  // What is free but promised to leases and returning processes.
+  uint64_t Promised() const;
+  uint64_t Available() const;
+  // What running holders use, by lease id. A process fills its leases in turn, so no byte counts
+  // twice, and what is left over goes to the last.
+  std::map<std::string, uint64_t> Use() const;
+  // How much it could give up before a lease of its own would book the same bytes.
+  uint64_t AboveLease(const ProcessKey& process) const;
+
+  // The shortfall of these two is 0 if it fits. Each may be in the room already.
+  Shortage ToGrant(const LeaseRecord& lease) const;
+  // Other returning processes do not count, or two could wait for each other.
+  Shortage ToResume(const ProcessKey& process) const;
+
+  void Release(const ProcessKey& process, uint64_t bytes);
+  void Suspend(const ProcessKey& process);
+  // Null if there is none.
+  const Tenant* Find(const ProcessKey& process) const;
+};
+
+// A kOutOfMemory that ends `need`, which says who needs what, with the figures.
+std::unexpected<Error> FailWithShortage(Shortage shortage, std::string_view need);
+
+}  // namespace gpukeeper
+
+#endif  // GPUKEEPER_SERVER_DAEMON_ADMISSION_ROOM_H_

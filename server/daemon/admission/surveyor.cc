@@ -1,0 +1,102 @@
+#include "server/daemon/admission/surveyor.h"
+
+#include <algorithm>
+#include <ranges>
+
+#include "core/nvml/api.h"
+
+namespace gpukeeper {
+namespace {
+
+using enum Tenant::Presence;
+
+// A device that lists no processes credits no holder.
+Async<nvml::Processes> ReadProcessesIfAble(Gpu& gpu) {
+  GK_CO_ASSIGN(const auto processes, nvml::IfAvailable(co_await gpu.ReadProcesses()));
+  co_return processes.value_or(nvml::Processes());
+}
+
+}  // namespace
+
+bool Surveyor::HasPromises(const std::string& gpu) const {
+  const Journal& journal = records_->journal();
+  return std::ranges::contains(journal.leases | std::views::values, gpu, &LeaseRecord::gpu) ||
+         std::ranges::contains(journal.suspensions | std::views::values, gpu,
+                               &SuspensionRecord::gpu);
+}
+
+Async<Room> Surveyor::Measure(std::shared_ptr<Gpu> gpu, Tenants tenants) const {
+  const std::string id = gpu->id();
+  std::map<std::string, std::optional<uint64_t>> held_before;
+  bool with_tenants = tenants == Tenants::kAlways;
+  for (const LeaseRecord* lease : records_->LeasesOn(id)) {
+    held_before[lease->token] = lease->held_bytes;
+    with_tenants |= lease->has_holder();
+  }
+  std::vector<Tenant> suspended;
+  AddSuspended(id, suspended);
+
+  GK_CO_ASSIGN(Room room, co_await Read(*gpu, with_tenants));
+  AddSuspended(id, suspended);
+  room.tenants.insert_range(room.tenants.begin(), suspended);
+  co_await Trace(room.tenants);
+
+  AddSuspended(id, room.tenants);
+  for (const LeaseRecord* lease : records_->LeasesOn(id)) {
+    if (lease->state == LeaseRecord::State::kFailed) continue;
+    room.leases.push_back(*lease);
+    room.leases.back().held_bytes = std::min(lease->held_bytes, held_before[lease->token]);
+  }
+  co_return room;
+}
+
+Async<Room> Surveyor::Read(Gpu& gpu, bool with_tenants) {
+  Room room;
+  nvml::Processes before;
+  if (with_tenants) {
+    GK_CO_ASSIGN(before, co_await ReadProcessesIfAble(gpu));
+  }
+  GK_CO_ASSIGN(room.memory, co_await gpu.ReadMemory());
+  if (before.empty()) co_return room;
+  GK_CO_ASSIGN(nvml::Processes after, co_await ReadProcessesIfAble(gpu));
+  for (const auto& [pid, use] : before)
+    room.tenants.push_back({{{pid}}, std::min(use.bytes, after[pid].bytes).value_or(0)});
+  co_return room;
+}
+
+// One that is there already only ever changes to returning.
+void Surveyor::AddSuspended(const std::string& gpu, std::vector<Tenant>& tenants) const {
+  using State = SuspensionRecord::State;
+  for (const auto& [process, suspension] : records_->journal().suspensions) {
+    if (suspension.gpu != gpu || !suspension.frozen || suspension.state == State::kFailed) continue;
+    const bool returning = suspension.state == State::kResuming || suspension.IsDue(Clock::now());
+    if (!returning && suspension.state != State::kSuspended) continue;
+    const auto known = std::ranges::find_if(tenants, [&](const Tenant& tenant) {
+      return tenant.presence != kRunning && tenant.lineage.key == process;
+    });
+    if (known == tenants.end()) {
+      tenants.push_back({{process}, suspension.size_bytes, returning ? kReturning : kSuspended});
+    } else if (returning) {
+      known->presence = kReturning;
+    }
+  }
+}
+
+// A tenant that cannot be traced counts against no lease, which only books more.
+asio::awaitable<void> Surveyor::Trace(std::vector<Tenant>& tenants) const {
+  if (tenants.empty()) co_return;
+  const Result<> trusted = co_await host_->CheckPids();
+  if (!trusted) co_return;
+  std::vector<pid_t> pids;
+  pids.reserve(tenants.size());
+  for (const Tenant& tenant : tenants) pids.push_back(tenant.lineage.key.pid);
+  const std::map<pid_t, Lineage> lineages = co_await host_->Trace(std::move(pids));
+  for (Tenant& tenant : tenants) {
+    const ProcessKey key = tenant.lineage.key;
+    const auto found = lineages.find(key.pid);
+    if (found != lineages.end() && (!key.start || key == found->second.key))
+      tenant.lineage = found->second;
+  }
+}
+
+}  // namespace gpukeeper

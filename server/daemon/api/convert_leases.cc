@@ -1,0 +1,78 @@
+#include "server/daemon/api/convert_leases.h"
+
+#include <algorithm>
+#include <chrono>
+#include <string>
+
+#include "server/daemon/api/convert.h"
+#include "server/daemon/api/convert_processes.h"
+#include "server/daemon/api/names.h"
+
+namespace gpukeeper {
+namespace {
+
+constexpr int kMostToSuspend = 64;
+// More than any device has, and far from where sums overflow.
+constexpr uint64_t kLargestLease = uint64_t{1} << 50;
+
+}  // namespace
+
+v1::Lease ToProto(const LeaseRecord& lease) {
+  v1::Lease out;
+  out.set_name(FormatName(kLeaseForm, {lease.id}));
+  out.set_state(Numbered(lease.state, v1::Lease::State_MAX));
+  out.set_device(FormatName(kDeviceForm, {lease.gpu}));
+  out.set_size_bytes(lease.size_bytes);
+  *out.mutable_ttl() = ToProto(lease.ttl);
+  if (lease.holder.process) out.mutable_holder()->set_process(NameOf(*lease.holder.process));
+  if (!lease.holder.pod_uid.empty()) out.mutable_holder()->set_pod_uid(lease.holder.pod_uid);
+  *out.mutable_create_time() = ToProto(lease.create_time);
+  for (const ProcessKey& member : lease.members) out.add_processes(NameOf(member));
+  out.set_batch_id(lease.batch_id);
+  for (const RoomStep& step : lease.room_steps) {
+    v1::RoomStep& shown = *out.add_room_steps();
+    shown.set_kind(Numbered(step.kind, v1::RoomStep::Kind_MAX));
+    shown.set_process(NameOf(step.process));
+    shown.set_freed_bytes(step.freed_bytes);
+  }
+  if (lease.error) *out.mutable_error() = ToProto(*lease.error);
+  return out;
+}
+
+Result<Holder> FromProto(const v1::Holder& holder) {
+  const std::string& uid = holder.pod_uid();
+  if ((!uid.empty() && uid.size() != 32 && uid.size() != 36) ||
+      uid.find_first_not_of("0123456789abcdef-") != std::string::npos) {
+    return Fail(Reason::kInvalidArgument, "holder.pod_uid must be a pod's metadata.uid, but is {}.",
+                Quoted(uid));
+  }
+  Holder out{.pod_uid = uid};
+  if (!holder.process().empty()) {
+    GK_ASSIGN(out.process, ParseProcess("holder.process", holder.process()));
+  }
+  return out;
+}
+
+Result<LeaseRequest> FromProto(const v1::Lease& lease,
+                               const google::protobuf::RepeatedPtrField<std::string>& may_suspend) {
+  if (lease.size_bytes() == 0 || lease.size_bytes() > kLargestLease) {
+    return Fail(Reason::kInvalidArgument, "lease.size_bytes must be from 1 to {}, but is {}.",
+                kLargestLease, lease.size_bytes());
+  }
+  if (may_suspend.size() > kMostToSuspend)
+    return Fail(Reason::kInvalidArgument, "may_suspend takes {} names at most.", kMostToSuspend);
+  LeaseRequest request{.size_bytes = lease.size_bytes(), .ttl = std::chrono::seconds(60)};
+  if (lease.has_ttl()) {
+    GK_ASSIGN(request.ttl, DurationWithin("lease.ttl", lease.ttl(), std::chrono::seconds(1),
+                                          std::chrono::hours(24)));
+  }
+  GK_ASSIGN(request.holder, FromProto(lease.holder()));
+  for (const std::string& name : may_suspend) {
+    GK_ASSIGN(const ProcessKey process, ParseExactProcess("may_suspend", name));
+    if (!std::ranges::contains(request.may_suspend, process))
+      request.may_suspend.push_back(process);
+  }
+  return request;
+}
+
+}  // namespace gpukeeper

@@ -1,0 +1,56 @@
+#include "server/daemon/resume_all.h"
+
+#include <filesystem>
+#include <system_error>
+#include <utility>
+
+#include "absl/log/log.h"
+#include "server/daemon/node/node.h"
+
+namespace gpukeeper {
+namespace {
+
+// Returns whether all of them run.
+asio::awaitable<bool> ResumeAndReport(Node& node) {
+  const auto results = co_await node.suspender.ResumeAll();
+  if (!results) {
+    LOG(ERROR) << "Processes may still be suspended. " << results.error().message;
+    co_return false;
+  }
+  size_t left = 0;
+  for (const auto& [process, resumed] : *results) {
+    if (resumed) continue;
+    LOG(ERROR) << "Cannot resume process " << process.pid << ". " << resumed.error().message;
+    ++left;
+  }
+  LOG(INFO) << "Resumed " << results->size() - left << " of " << results->size()
+            << " suspended processes.";
+  co_return left == 0;
+}
+
+Result<> Run(const DaemonOptions& options) {
+  GK_ASSIGN(std::filesystem::path worker, FindWorker());
+  // A daemon could grant the room that a restore counts on.
+  GK_ASSIGN(const RuntimeDir runtime_dir, RuntimeDir::Claim(options.runtime_dir));
+  GK_ASSIGN(Store store, Store::InMemory());
+  Node node{{.worker = std::move(worker), .host = options.host}, std::move(store)};
+  asio::signal_set stop_signals(node.loop, SIGTERM, SIGINT);
+  stop_signals.async_wait([&](std::error_code /*cancelled*/, int /*signal*/) {
+    Spawn(node.loop, [&] { return node.Stop(); });
+  });
+  bool all_run = false;
+  Spawn(node.loop, [&] { return node.records.Follow(); });
+  Spawn(node.loop, [&] { return node.inventory.Follow(); });
+  Spawn(node.loop, [&]() -> Async<> {
+    all_run = co_await ResumeAndReport(node);
+    co_return co_await node.Stop();
+  });
+  node.loop.run();
+  std::_Exit(all_run ? EXIT_SUCCESS : EXIT_FAILURE);
+}
+
+}  // namespace
+
+Error ResumeAll(const DaemonOptions& options) { return Run(options).error(); }
+
+}  // namespace gpukeeper

@@ -1,0 +1,102 @@
+#ifndef GPUKEEPER_SERVER_DAEMON_STATE_JOURNAL_H_
+#define GPUKEEPER_SERVER_DAEMON_STATE_JOURNAL_H_
+
+#include <chrono>
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "server/daemon/state/node_record.h"
+#include "server/daemon/state/process_key.h"
+
+namespace gpukeeper {
+
+// lease_service.proto and process_service.proto explain these structs. The numbers of their enums
+// are stored: append, never renumber.
+
+struct Holder {
+  std::optional<ProcessKey> process;
+  std::string pod_uid;
+
+  bool operator==(const Holder&) const = default;
+};
+
+struct RoomStep {
+  enum class Kind { kReclaim, kSuspend };
+
+  Kind kind = Kind::kReclaim;
+  ProcessKey process;
+  uint64_t freed_bytes = 0;
+
+  bool operator==(const RoomStep&) const = default;
+};
+
+struct LeaseRecord {
+  enum class State { kPending, kHeld, kClaimed, kFailed, kEnded };
+
+  std::string id;
+  State state = State::kPending;
+  std::string gpu;
+  uint64_t size_bytes = 0;
+  std::chrono::nanoseconds ttl{};
+  Holder holder;
+  // The holder's processes that have been met. They stay its own when their parent ends.
+  std::set<ProcessKey> members;
+  std::string token;
+  std::string batch_id;
+  // Equal for requests that are repeats of each other.
+  std::string request;
+  WallTime create_time;
+  std::vector<RoomStep> room_steps;
+  std::optional<Error> error;
+
+  // The rest is not stored.
+  // Absent until the daemon has taken the hold, which may be a little less than the size.
+  std::optional<uint64_t> held_bytes;
+  // It is booked while its hold is being taken, but neither stored nor shown.
+  bool tentative = false;
+
+  bool has_holder() const { return holder != Holder() || !members.empty(); }
+  bool operator==(const LeaseRecord&) const = default;
+};
+
+struct SuspensionRecord {
+  enum class State { kRunning, kSuspending, kSuspended, kResuming, kFailed };
+  using SteadyTime = std::chrono::steady_clock::time_point;
+
+  ProcessKey process;
+  State state = State::kSuspending;
+  std::string gpu;
+  uint64_t size_bytes = 0;
+  WallTime start_time;
+  // The monotonic clock lasts as long as the process can.
+  std::optional<SteadyTime> due;
+  std::string lease_id;
+  std::optional<Error> error;
+  // Whether it may be locked, so that its agent must be left alone. Not stored.
+  bool frozen = true;
+
+  bool IsDue(SteadyTime now) const { return state != State::kFailed && due && *due <= now; }
+  bool operator==(const SuspensionRecord&) const = default;
+};
+
+// What the daemon owes to others.
+struct Journal {
+  // By id.
+  std::map<std::string, LeaseRecord> leases;
+  std::map<ProcessKey, SuspensionRecord> suspensions;
+
+  bool operator==(const Journal&) const = default;
+};
+
+// Entries to write. An empty one is to be deleted.
+struct JournalChanges {
+  std::map<std::string, std::optional<LeaseRecord>> leases;
+  std::map<ProcessKey, std::optional<SuspensionRecord>> suspensions;
+};
+
+}  // namespace gpukeeper
+
+#endif  // GPUKEEPER_SERVER_DAEMON_STATE_JOURNAL_H_

@@ -1,0 +1,128 @@
+#include "server/daemon/suspension/recovery.h"
+
+#include <chrono>
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <system_error>
+#include <utility>
+
+#include "core/base/text_file.h"
+#include "server/daemon/suspension/checkpointer.h"
+#include "server/daemon/suspension/suspension_log.h"
+
+namespace gpukeeper {
+namespace {
+
+using State = SuspensionRecord::State;
+using Marks = std::map<ProcessKey, SuspensionMark>;
+
+Result<std::optional<SuspensionMark>> ReadMark(pid_t pid) {
+  GK_ASSIGN(const std::string maps, ReadTextFile(std::format("/proc/{}/maps", pid)));
+  return SuspensionMark::FindIn(maps);
+}
+
+Result<Marks> ReadAllMarks() {
+  Marks marks;
+  std::error_code error;
+  for (std::filesystem::directory_iterator entry("/proc", error), end; entry != end;
+       entry.increment(error)) {
+    const std::optional<pid_t> pid = ParseNumber<pid_t>(entry->path().filename().native());
+    if (!pid) continue;
+    const std::optional<SuspensionMark> mark = ReadMark(*pid).value_or(std::nullopt);
+    if (!mark) continue;
+    if (const Result<ProcessIdentity> process = ReadStat("/proc", {*pid}))
+      marks[process->key] = *mark;
+  }
+  if (error) return Fail(Reason::kInternal, "Cannot list /proc: {}.", error.message());
+  return marks;
+}
+
+Async<cuda::CheckpointState> AskAndUnlock(const Facilities& node, ProcessKey process) {
+  Checkpointer driver(node, process);
+  GK_CO_ASSIGN(const cuda::CheckpointState state,
+               co_await driver.Take(cuda::CheckpointStep::kState));
+  if (state != cuda::CheckpointState::kLocked) co_return state;
+  co_return co_await driver.Take(cuda::CheckpointStep::kAbort);
+}
+
+void RecordFrozen(SuspensionRecord& suspension, bool failed, const std::optional<Error>& cause) {
+  if (failed) {
+    suspension.error = cause.value_or(Error());
+    suspension.error->reason = Reason::kContextFailed;
+    if (!cause) suspension.error->message = "The driver has given it up. It must be restarted.";
+    suspension.state = State::kFailed;
+    return;
+  }
+  if (suspension.state == State::kResuming && !suspension.IsDue(Clock::now()))
+    suspension.due = Clock::now();
+  suspension.error = cause;
+  suspension.state = State::kSuspended;
+}
+
+}  // namespace
+
+Async<> Recovery::Settle(ProcessKey process, std::optional<Error> cause) {
+  const Result<cuda::CheckpointState> state = co_await AskAndUnlock(*node_, process);
+  if (state == cuda::CheckpointState::kCheckpointed || state == cuda::CheckpointState::kFailed) {
+    ChangeSuspension(*node_, process, [&](SuspensionRecord& suspension) {
+      RecordFrozen(suspension, state == cuda::CheckpointState::kFailed, cause);
+    });
+    co_return Result<>();
+  }
+  const std::set<ProcessKey> ended = co_await node_->host.FindEnded(std::set{process});
+  if (!ended.empty()) {
+    ForgetEndedProcess(*node_, process);
+    co_return Result<>();
+  }
+  bool runs = state == cuda::CheckpointState::kRunning;
+  if (!runs) runs = co_await IsSurelyUnmarked(process);
+  if (runs) {
+    co_await EndSuspension(*node_, process, cause);
+    co_return Result<>();
+  }
+  const Error doubt = state.error_or(Error{Reason::kDriverError, "The process stays locked."});
+  ChangeSuspension(*node_, process,
+                   [&](SuspensionRecord& suspension) { suspension.error = doubt; });
+  co_return std::unexpected(doubt);
+}
+
+asio::awaitable<bool> Recovery::IsSurelyUnmarked(ProcessKey process) {
+  auto read = [process] { return ReadMark(process.pid); };
+  const auto mark = co_await thread_.RunWithin(std::chrono::seconds(2), std::move(read));
+  co_return mark && !mark->has_value();
+}
+
+Async<> Recovery::AdoptMarked() {
+  GK_CO_TRY(co_await node_->inventory.Attached());
+  GK_CO_TRY(co_await node_->host.CheckPids());
+  GK_CO_ASSIGN(const Marks marks,
+               co_await thread_.RunWithin(std::chrono::seconds(60), [] { return ReadAllMarks(); }));
+  Result<> adopted;
+  for (const auto& [process, mark] : marks) {
+    const Result<> one = co_await Adopt(process, mark);
+    if (!one && one.error().reason != Reason::kNotFound) adopted = one;
+  }
+  co_return adopted;
+}
+
+Async<> Recovery::Adopt(ProcessKey process, SuspensionMark mark) {
+  const auto is_known = [&] { return node_->records.suspension(process) != nullptr; };
+  if (is_known() || node_->inventory.KnownUuid(mark.gpu) != mark.gpu) co_return Result<>();
+  Checkpointer driver(*node_, process);
+  GK_CO_ASSIGN(const cuda::CheckpointState state,
+               co_await driver.Take(cuda::CheckpointStep::kState));
+  if (is_known() || state == cuda::CheckpointState::kRunning) co_return Result<>();
+  // Why it was suspended is lost, so nobody would come to resume it.
+  BeginSuspension(*node_, {.process = process,
+                           .state = State::kResuming,
+                           .gpu = mark.gpu,
+                           .size_bytes = mark.bytes,
+                           .start_time = std::chrono::system_clock::now(),
+                           .due = Clock::now()});
+  co_return Result<>();
+}
+
+}  // namespace gpukeeper

@@ -1,0 +1,117 @@
+#include "server/daemon/suspension/suspend.h"
+
+#include <chrono>
+#include <utility>
+
+#include "server/daemon/suspension/eligibility.h"
+#include "server/daemon/suspension/suspension_log.h"
+
+namespace gpukeeper {
+namespace {
+
+using enum cuda::CheckpointStep;
+
+constexpr std::chrono::seconds kLongestRelease{15};
+constexpr std::chrono::seconds kLongestWrite{10};
+constexpr int kMostLocks = 3;
+
+struct Attempt {
+  const Facilities& node;
+  ProcessKey process;
+  SuspendOptions options;
+  CheckWanted check_wanted;
+  Checkpointer driver{node, process};
+  Candidate candidate;
+  bool may_be_locked = false;
+};
+
+void SetFrozen(const Attempt& attempt, bool frozen, uint64_t bytes) {
+  ChangeSuspension(attempt.node, attempt.process, [&](SuspensionRecord& suspension) {
+    suspension.frozen = frozen;
+    suspension.size_bytes = bytes;
+  });
+}
+
+Async<uint64_t> ReadSize(const Attempt& attempt) {
+  GK_CO_ASSIGN(const ProcessStatus status,
+               co_await attempt.node.processes.Get(attempt.process, Host::Lane::kMain));
+  GK_CO_ASSIGN(const auto use, SoleGpuOf(status));
+  co_return use.second;
+}
+
+// Leaves the facts for resuming both in the process and on the disk, and only then locks it.
+Async<> Lock(Attempt& attempt, uint64_t bytes) {
+  Agent& agent = *attempt.candidate.agent;
+  GK_CO_TRY(CheckHostCanTake(attempt.node, attempt.process, bytes));
+  GK_CO_TRY(co_await agent.Ask<void>(attempt.candidate.gpu, wire::PrepareSuspendT{.bytes = bytes},
+                                     Clock::now() + Agent::kPatience));
+  SetFrozen(attempt, true, bytes);
+  GK_CO_TRY(co_await agent.Drain());
+  GK_CO_TRY(co_await attempt.node.records.Saved().Wait(Clock::now() + kLongestWrite));
+  GK_CO_TRY(attempt.check_wanted());
+  attempt.may_be_locked = true;
+  GK_CO_TRY(co_await attempt.driver.Take(kLock, attempt.options.lock_timeout));
+  co_return attempt.check_wanted();
+}
+
+// A process may grow until it is locked, and the checks hold only for the size that they saw.
+Async<uint64_t> LockAtCheckedSize(Attempt& attempt) {
+  GK_CO_ASSIGN(uint64_t checked, co_await ReadSize(attempt));
+  for (int locks = 0; locks < kMostLocks; ++locks) {
+    GK_CO_TRY(co_await Lock(attempt, checked));
+    GK_CO_ASSIGN(const uint64_t bytes, co_await ReadSize(attempt));
+    if (bytes <= checked) co_return bytes;
+    GK_CO_TRY(co_await attempt.driver.Take(kAbort));
+    attempt.may_be_locked = false;
+    SetFrozen(attempt, false, bytes);
+    checked = bytes;
+  }
+  co_return Fail(Reason::kBusy, "Process {} keeps allocating, and runs on. Try again later.",
+                 attempt.process.pid);
+}
+
+Async<Suspended> MoveToHost(Attempt& attempt) {
+  const Facilities& node = attempt.node;
+  const Candidate& candidate = attempt.candidate;
+  const ReclaimOptions release{.dry_run = false, .deadline = Clock::now() + kLongestRelease};
+  GK_CO_ASSIGN(const Reclaimed caches, co_await ReclaimAsDescribed(node.processes, candidate.agent,
+                                                                   candidate.gpu, release));
+  node.count_reclaimed(candidate.gpu, caches.released_bytes);
+  GK_CO_ASSIGN(const uint64_t bytes, co_await LockAtCheckedSize(attempt));
+  GK_CO_TRY(co_await attempt.driver.Take(kSuspend, attempt.options.lock_timeout));
+  ChangeSuspension(node, attempt.process, [&](SuspensionRecord& suspension) {
+    suspension.state = SuspensionRecord::State::kSuspended;
+    suspension.size_bytes = bytes;
+  });
+  co_return Suspended{caches.released_bytes, bytes};
+}
+
+}  // namespace
+
+Async<Suspended> EstimateSuspension(const Facilities& node, ProcessKey process) {
+  Checkpointer driver(node, process);
+  GK_CO_ASSIGN(const Candidate candidate, co_await Examine(node, process, driver));
+  co_return Suspended{candidate.cached_bytes, candidate.used_bytes - candidate.cached_bytes};
+}
+
+Async<Suspended> SuspendRunning(const Facilities& node, ProcessKey process, SuspendOptions options,
+                                CheckWanted check_wanted) {
+  Attempt attempt{node, process, options, std::move(check_wanted)};
+  GK_CO_ASSIGN(attempt.candidate, co_await Examine(node, process, attempt.driver));
+  GK_CO_TRY(attempt.check_wanted());
+  SuspensionRecord suspension{
+      .process = process,
+      .gpu = attempt.candidate.gpu,
+      .size_bytes = attempt.candidate.used_bytes - attempt.candidate.cached_bytes,
+      .start_time = std::chrono::system_clock::now(),
+      .lease_id = options.lease_id,
+      .frozen = false};
+  if (options.max_duration) suspension.due = Clock::now() + *options.max_duration;
+  BeginSuspension(node, suspension);
+  const Result<Suspended> suspended = co_await MoveToHost(attempt);
+  if (!suspended && !attempt.may_be_locked)
+    co_await EndSuspension(node, process, suspended.error());
+  co_return suspended;
+}
+
+}  // namespace gpukeeper

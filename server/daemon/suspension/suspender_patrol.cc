@@ -1,0 +1,88 @@
+#include <chrono>
+#include <map>
+#include <ranges>
+#include <set>
+#include <tuple>
+
+#include "server/daemon/suspension/suspender.h"
+#include "server/daemon/suspension/suspension_log.h"
+
+namespace gpukeeper {
+namespace {
+
+constexpr std::chrono::milliseconds kPatrolPeriod{200};
+constexpr std::chrono::seconds kScanRetry{30};
+
+std::set<ProcessKey> ProcessesIn(const Journal& journal) {
+  return journal.suspensions | std::views::keys | std::ranges::to<std::set>();
+}
+
+// As after another tool has restored it. A reading from before `since` may predate the suspension.
+bool IsOnItsGpu(const Sampler& sampler, const SuspensionRecord& suspension,
+                Clock::time_point since) {
+  const DeviceStatus* device = sampler.Find(suspension.gpu);
+  if (device == nullptr || !device->processes || !device->memory ||
+      device->memory->time.steady < since)
+    return false;
+  const auto found = device->processes->find(suspension.process.pid);
+  return found != device->processes->end() && found->second.bytes > 0U;
+}
+
+}  // namespace
+
+Async<> Suspender::Patrol() {
+  std::ignore = co_await node_->inventory.Attached();
+  for (const ProcessKey& process : ProcessesIn(node_->records.journal())) {
+    if (!stopping_ && !work_.contains(process)) Start(process, Kind::kSettle, {});
+  }
+  Spawn(node_->loop, [this] { return AdoptMarked(); });
+  while (true) {
+    const Journal& journal = node_->records.journal();
+    co_await bell_.Wait(journal.suspensions.empty() ? kNoDeadline : Clock::now() + kPatrolPeriod);
+    // In another pid namespace than the last daemon's, all of them would seem to have ended.
+    const Result<> trusted = co_await node_->host.CheckPids();
+    if (!trusted) continue;
+    const std::set<ProcessKey> ended = co_await node_->host.FindEnded(ProcessesIn(journal));
+    for (const ProcessKey& process : ended) {
+      if (!work_.contains(process)) ForgetEndedProcess(*node_, process);
+    }
+    std::erase_if(rests_,
+                  [&](const auto& entry) { return !journal.suspensions.contains(entry.first); });
+    for (const SuspensionRecord& suspension : journal.suspensions | std::views::values)
+      Tend(suspension);
+  }
+}
+
+void Suspender::Tend(const SuspensionRecord& suspension) {
+  const ProcessKey& process = suspension.process;
+  const Rest rest = rests_[process];
+  if (stopping_ || work_.contains(process) || Clock::now() < rest.until ||
+      suspension.state == SuspensionRecord::State::kFailed)
+    return;
+  if (IsInDoubt(process) || IsOnItsGpu(node_->sampler, suspension, rest.since)) {
+    Start(process, Kind::kSettle, {});
+  } else if (suspension.IsDue(Clock::now())) {
+    Start(process, Kind::kResume, {});
+  }
+}
+
+Async<> Suspender::AdoptMarked() {
+  while (!stopping_) {
+    const Result<> adopted = co_await recovery_.AdoptMarked();
+    bell_.Ring();
+    if (adopted) break;
+    co_await Sleep(kScanRetry);
+  }
+  co_return Result<>();
+}
+
+Async<std::map<ProcessKey, Result<>>> Suspender::ResumeAll() {
+  const Result<> adopted = co_await recovery_.AdoptMarked();
+  std::map<ProcessKey, Result<>> results;
+  for (const ProcessKey& process : ProcessesIn(node_->records.journal()))
+    results[process] = co_await Resume(process, kNoDeadline);
+  GK_CO_TRY(adopted);
+  co_return results;
+}
+
+}  // namespace gpukeeper

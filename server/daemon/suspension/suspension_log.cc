@@ -1,0 +1,94 @@
+#include "server/daemon/suspension/suspension_log.h"
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <tuple>
+
+#include "absl/log/log.h"
+
+namespace gpukeeper {
+namespace {
+
+using State = SuspensionRecord::State;
+
+std::string Describe(const SuspensionRecord& suspension) {
+  switch (suspension.state) {
+    case State::kRunning:
+      return "runs again";
+    case State::kSuspending:
+      return suspension.lease_id.empty()
+                 ? "is being suspended"
+                 : std::format("is being suspended for lease {}", suspension.lease_id);
+    case State::kSuspended:
+      return std::format("is suspended, with {} on the host", FormatBytes(suspension.size_bytes));
+    case State::kResuming:
+      return "is being resumed";
+    case State::kFailed:
+      break;
+  }
+  return "has failed";
+}
+
+void Announce(const Facilities& node, const SuspensionRecord& suspension) {
+  const std::string message =
+      std::format("Process {} {}.{}", suspension.process.pid, Describe(suspension),
+                  suspension.error ? " " + suspension.error->message : "");
+  LOG(INFO) << message;
+  node.events.Add({.kind = NodeEvent::Kind::kProcessStateChanged,
+                   .gpu = suspension.gpu,
+                   .message = message,
+                   .detail = suspension,
+                   .error = suspension.error});
+}
+
+}  // namespace
+
+void BeginSuspension(const Facilities& node, const SuspensionRecord& suspension) {
+  node.records.Put(suspension);
+  Announce(node, suspension);
+}
+
+void ChangeSuspension(const Facilities& node, const ProcessKey& process,
+                      const std::function<void(SuspensionRecord&)>& change) {
+  const SuspensionRecord* before = node.records.suspension(process);
+  if (before == nullptr) return;
+  SuspensionRecord after = *before;
+  change(after);
+  const bool has_new_state = after.state != before->state;
+  node.records.Put(after);
+  if (has_new_state) Announce(node, after);
+}
+
+asio::awaitable<void> EndSuspension(const Facilities& node, ProcessKey process,
+                                    std::optional<Error> error) {
+  ChangeSuspension(node, process, [&](SuspensionRecord& suspension) {
+    suspension.state = State::kRunning;
+    suspension.error = error;
+  });
+  node.records.EraseSuspension(process);
+  // A mark that stays does no harm, since the driver's word counts.
+  if (const std::shared_ptr<Agent> agent = node.agents.Find(process))
+    std::ignore =
+        co_await agent->Ask<void>("", wire::EndSuspendT{}, Clock::now() + Agent::kPatience);
+}
+
+void ForgetEndedProcess(const Facilities& node, const ProcessKey& process) {
+  const SuspensionRecord* suspension = node.records.suspension(process);
+  if (suspension == nullptr) return;
+  node.events.Add({.kind = NodeEvent::Kind::kProcessEnded,
+                   .gpu = suspension->gpu,
+                   .message = std::format("Process {} ended while suspended.", process.pid),
+                   .detail = ProcessIdentity{process}});
+  node.records.EraseSuspension(process);
+}
+
+void CallBackSuspended(const Facilities& node, const std::string& lease_id) {
+  for (const auto& [process, suspension] : node.records.journal().suspensions) {
+    if (suspension.lease_id != lease_id || suspension.IsDue(Clock::now())) continue;
+    ChangeSuspension(node, process, [](SuspensionRecord& changed) { changed.due = Clock::now(); });
+  }
+}
+
+}  // namespace gpukeeper

@@ -1,0 +1,119 @@
+"""`lease`, `suspend`, `resume` and `run --memory`."""
+
+import json
+import os
+import re
+import signal
+import subprocess
+
+import pytest
+
+from support import GIB, wait_until
+from support.job import START
+
+
+def start_shell(cli, options, script):
+    """Runs a script that prints a line once it is ready."""
+    run = cli.start(
+        f"run {options} -- sh -c", script, stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    )
+    run.first_line = run.stdout.readline().decode()
+    return run
+
+
+def test_a_lease_from_creation_to_deletion(cli, start_job):
+    created = cli("lease create train --memory 6 GiB --gpu 0 --ttl 1h")
+    assert "Leased 6 GiB on GPU 0 as train." in created
+    assert re.search(r"0 +train +held +6 GiB +- +- +in (1h|59m)", cli("lease list"))
+    job = start_job(**dict(re.findall(r"([A-Z_]+)=(\S+)", created)))
+    assert re.search(rf"State +claimed(.|\n)*Processes +{job.pid}", cli("lease show train"))
+    assert "Renewed until" in cli("lease renew train")
+
+    assert "2 GiB short" in cli.fails("lease create --memory 6GiB --gpu 0", 6)
+    error = json.loads(cli.fails("lease create --memory 6GiB --gpu 0 --json", 6))
+    assert [int(value) for key, value in error.items() if "ytes" in key] == [4 * GIB, 2 * GIB]
+    cli("lease delete train")
+    cli.fails("lease show train", 4)
+
+
+def test_a_dry_run_shows_the_plan(cli, api, start_job):
+    job = start_job(f"{START}; filled(4 * GIB)", GPUKEEPER_ALLOW="suspend")
+    plan = cli(f"lease create --memory 8GiB --gpu 0 --suspend {job.pid} --dry-run")
+    assert plan == f"Would lease 8 GiB on GPU 0.\n  suspend {job.pid} (4.514 GiB)\n"
+    assert api.job_history() == []
+
+
+def test_suspend_and_resume(cli, api, start_job):
+    jobs = [start_job(GPUKEEPER_ALLOW="suspend") for _ in range(2)]
+    for job in jobs:
+        assert "is suspended" in cli(f"suspend {job.pid} --for 1h")
+    assert cli("processes").count("suspended") == 2
+    assert "Due back" in cli(f"processes {jobs[0].pid}")
+    lease = api.lease(10 * GIB)
+    assert "stays suspended" in cli.fails("resume --all", 6)
+    api.DeleteLease(name=lease.name)
+    assert cli("resume --all").count("is running") == 2
+    assert cli("resume --all") == "No process is suspended.\n"
+    assert "GPUKEEPER_ALLOW" in cli.fails(f"suspend {start_job().pid}", 5)
+
+
+def test_run_picks_the_gpus_passes_the_exit_code_on_and_releases(cli, api):
+    api.lease(9 * GIB, gpu=1, lease_id="other")
+    script = "echo $CUDA_VISIBLE_DEVICES; read line; exit 42"
+    with start_shell(cli, "--memory 8GiB --gpus 2", script) as run:
+        uuids = [device.uuid for device in api.ListDevices().devices]
+        assert run.first_line == f"{uuids[0]},{uuids[2]}\n"
+        holders = [lease.holder.process for lease in api.ListLeases().leases[1:]]
+        assert [name.split("-")[0] for name in holders] == [f"processes/{run.pid}"] * 2
+    assert run.returncode == 42
+    assert [lease.name for lease in api.ListLeases().leases] == ["leases/other"]
+
+
+@pytest.mark.parametrize(("trap", "code"), [("trap 'exit 7' TERM", 7), (":", 128 + signal.SIGTERM)])
+def test_run_passes_signals_on(cli, api, trap, code):
+    with start_shell(cli, "--memory 1GiB", f"{trap}; echo; read line") as run:
+        run.terminate()
+        assert run.wait(20) == code
+    assert not api.ListLeases().leases
+
+
+def test_run_waits_for_room_only_if_asked_and_if_that_can_help(cli, api):
+    lease = api.lease(9 * GIB)
+    cli.fails("run --memory 8GiB --gpu 0 -- true", 6)
+    assert "Waiting" not in cli.fails("run --memory 11GiB --wait 1h -- true", 6)
+    assert "Waiting" in cli.fails("run --memory 8GiB --gpu 0 --wait 1s -- true", 6)
+    with cli.start("run --memory 8GiB --gpu 0 --wait 1m -- true", stderr=subprocess.PIPE) as run:
+        assert b"Waiting up to 1m" in run.stderr.readline()
+        api.DeleteLease(name=lease.name)
+        assert run.wait(20) == 0
+
+
+def test_run_keeps_to_the_visible_gpus(package, daemon, api):
+    run = [
+        package.cli,
+        "-s",
+        daemon.socket,
+        "run",
+        "-m",
+        "1GiB",
+        "printenv",
+        "CUDA_VISIBLE_DEVICES",
+    ]
+    shown = subprocess.check_output(run, env=os.environ | {"CUDA_VISIBLE_DEVICES": "2"}, text=True)
+    assert shown.strip() == api.GetDevice(name="devices/2").uuid
+
+
+def test_runs_lease_outlasts_a_restart_of_the_daemon(cli, daemon, start_daemon, machine):
+    with start_shell(cli, "--memory 8GiB --gpu 0", "echo; read line; true") as run:
+        daemon.kill()
+        api = start_daemon(machine, folder=daemon.folder).admin
+        wait_until(lambda: machine.used_bytes() == 8 * GIB)
+    assert (run.returncode, api.ListLeases().leases) == (0, [])
+
+
+def test_run_explains_mistakes_and_leaves_no_lease(cli, api, daemon):
+    assert "Could not run" in cli.fails("run --memory 1GiB -- no-such-program", 127)
+    assert "--memory" in cli.fails("run --gpus 2 -- true", 2)
+    assert "above 0" in cli.fails("run --memory 0 -- true", 2)
+    assert "api.sock" in cli.fails(f"-s {daemon.address} run --memory 1GiB -- true", 2)
+    assert not api.ListLeases().leases

@@ -1,0 +1,139 @@
+"""A lease takes the least that suffices, and gives back what it took in vain."""
+
+import pytest
+
+from support import GIB, MIB, wait_until
+from support.api import ApiError, at_once, refused, steps_of
+from support.job import START
+
+
+@pytest.fixture
+def tenant(start_job):
+    def start(live=0, cached=0, allow="reclaim,suspend", **variables):
+        code = f"{START}; data = filled({live or MIB})" + (f"; cache({cached})" if cached else "")
+        return start_job(code, GPUKEEPER_ALLOW=allow, **variables)
+
+    return start
+
+
+def names(api, *jobs):
+    return [api.full_name(job) for job in jobs]
+
+
+def begin_making_room(api, machine, job):
+    """Stalls while it suspends the job for the lease "urgent"."""
+    machine.fault(0, "checkpoint-stalls")
+    lease = {"size_bytes": 9 * GIB, "device": "devices/0"}
+    request = {"lease_id": "urgent", "lease": lease, "may_suspend": names(api, job)}
+    call = api.CreateLease.future(**request)
+    wait_until(lambda: machine.is_locked(job))
+    return request, call
+
+
+def test_nothing_is_taken_if_there_is_room_or_no_leave(api, machine, tenant):
+    job = tenant(cached=4 * GIB)
+    assert not api.lease(GIB, may_reclaim=True, may_suspend=names(api, job)).room_steps
+    with refused("RESOURCE_EXHAUSTED", "OUT_OF_MEMORY"):
+        api.lease(6 * GIB)
+    assert machine.process_bytes()[job.pid] > 4 * GIB
+
+
+def test_a_pool_is_trimmed_by_no_more_than_is_lacking(api, tenant):
+    job = tenant(cached=8 * GIB)
+    lease = api.lease(api.available() + GIB, may_reclaim=True, may_suspend=names(api, job))
+    assert (steps_of(lease), lease.room_steps[0].freed_bytes) == ([("RECLAIM", job.pid)], GIB)
+    assert api.GetProcess(name=job.name).reclaimable_bytes == 7 * GIB
+    assert api.GetLease(name=lease.name).room_steps == lease.room_steps
+
+
+def test_caches_are_spared_without_consent_or_within_a_lease(api, machine, tenant):
+    unwilling = tenant(cached=2 * GIB, allow="")
+    leased = tenant(cached=4 * GIB, GPUKEEPER_LEASE=api.lease(4 * GIB).token)
+    before = machine.process_bytes()
+    with refused("RESOURCE_EXHAUSTED", "OUT_OF_MEMORY", saying="nothing was touched"):
+        api.lease(api.available() + GIB, may_reclaim=True, may_suspend=names(api, unwilling))
+    assert machine.process_bytes() == before
+    lease = api.lease(api.available() + 512 * MIB, may_reclaim=True)
+    assert steps_of(lease) == [("RECLAIM", leased.pid)]
+    assert machine.process_bytes()[leased.pid] >= 4 * GIB
+
+
+def test_the_fewest_are_suspended_and_they_return_when_the_lease_ends(api, tenant):
+    unwilling, small, large = tenant(GIB, allow=""), tenant(GIB), tenant(4 * GIB)
+    size = api.available() + 3 * GIB
+    lease = api.lease(size, may_suspend=names(api, unwilling, small, large))
+    assert steps_of(lease) == [("SUSPEND", large.pid)]
+    assert api.GetProcess(name=large.name).suspension.lease == lease.name
+    assert small("holds(data)")
+    api.DeleteLease(name=lease.name)
+    assert large("holds(data)")
+
+
+def test_a_refusal_says_who_was_passed_over(api, tenant):
+    job = tenant(4 * GIB)
+    job("managed(MIB)")
+    with refused("RESOURCE_EXHAUSTED", "OUT_OF_MEMORY", saying="has managed memory"):
+        api.lease(8 * GIB, may_suspend=names(api, job))
+
+
+def test_a_gpu_that_needs_no_suspension_is_preferred(api, tenant):
+    api.lease(9 * GIB, gpu=2)
+    working = tenant(4 * GIB)
+    caching = tenant(cached=8 * GIB, CUDA_VISIBLE_DEVICES="1")
+    lease = api.lease(8 * GIB, gpu=None, may_reclaim=True, may_suspend=names(api, working))
+    assert steps_of(lease) == [("RECLAIM", caching.pid)]
+
+
+def test_rivals_do_not_make_room_for_each_other(api, tenant):
+    job = tenant(cached=9 * GIB)
+    lease = {"size_bytes": 4 * GIB, "device": "devices/0"}
+    outcomes = at_once(api.CreateLease, [{"lease": lease, "may_reclaim": True}] * 6)
+    assert sum(not isinstance(result, ApiError) for result in outcomes) == 2
+    assert api.available() < 32 * MIB
+    assert job("holds(data)")
+
+
+def test_the_room_being_made_goes_to_nobody_else(api, machine, tenant):
+    job = tenant(4 * GIB)
+    _, call = begin_making_room(api, machine, job)
+    assert api.lease_state(api.GetLease(name="leases/urgent")) == "PENDING"
+    with refused("RESOURCE_EXHAUSTED", "OUT_OF_MEMORY"):
+        api.lease(2 * GIB)
+    machine.fault(0, "none")
+    api.DeleteLease(name=call.result().name)
+    assert job("holds(data)")
+
+
+@pytest.mark.parametrize("mishap", ["intruder", "cordon", "deletion"])
+def test_a_lease_that_fails_after_all_resumes_whom_it_suspended(api, machine, tenant, mishap):
+    job = tenant(4 * GIB)
+    _, call = begin_making_room(api, machine, job)
+    if mishap == "intruder":
+        tenant(2 * GIB)
+    elif mishap == "cordon":
+        api.CordonDevice(name="devices/0")
+    else:
+        api.DeleteLease(name="leases/urgent")
+    machine.fault(0, "none")
+    assert call.exception()
+    assert job("holds(data)")
+    states = [api.lease_state(lease) for lease in api.ListLeases().leases]
+    assert states == ([] if mishap == "deletion" else ["FAILED"])
+    assert machine.used_bytes() == sum(machine.process_bytes().values())
+
+
+def test_a_crash_while_making_room_is_undone_and_a_repeat_starts_over(
+    daemon, start_daemon, machine, tenant
+):
+    job = tenant(4 * GIB)
+    request, _ = begin_making_room(daemon.admin, machine, job)
+    daemon.kill()
+    api = start_daemon(machine, folder=daemon.folder).admin
+    machine.fault(0, "none")
+    assert "restarted" in api.GetLease(name="leases/urgent").error.message
+    assert job("holds(data)")
+    wait_until(lambda: api.job_state(job) == "RUNNING")
+    wait_until(lambda: api.GetProcess(name=job.name).HasField("agent"))
+    assert steps_of(api.CreateLease(**request)) == [("SUSPEND", job.pid)]
+    api.DeleteLease(name="leases/urgent")
+    assert job("holds(data)")

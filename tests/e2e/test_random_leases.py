@@ -1,0 +1,169 @@
+"""Random leases, allocations, suspensions, exits, expiries and crashes, on two GPUs of 10 GiB.
+
+Jobs allocate only within their leases, so any allocation that fails was granted twice.
+"""
+
+import collections
+import contextlib
+import itertools
+import random
+
+import pytest
+
+from support import GIB, MIB, wait_until
+from support.api import ApiError, enum_name, outcome
+from support.job import START, Job
+
+STEPS = 120
+LONG = 3600
+
+
+class World:
+    def __init__(self, seed, machine, start_daemon, stack):
+        self.random = random.Random(seed)
+        self.machine, self.start_daemon, self.stack = machine, start_daemon, stack
+        self.daemon = start_daemon(machine)
+        self.ids = (f"lease-{number}" for number in itertools.count())
+        # Acknowledged and not deleted, by name.
+        self.leases = {}
+        # The name of each one's lease, which may be gone.
+        self.jobs = {}
+        self.seen = collections.Counter()
+
+    @property
+    def api(self):
+        return self.daemon.admin
+
+    def pick(self, among):
+        among = list(among)
+        return self.random.choice(among) if among else None
+
+    def running(self):
+        return [job for job in self.jobs if self.api.job_state(job) == "RUNNING"]
+
+    def wish(self):
+        lease = {"size_bytes": self.random.randint(2, 14) * 512 * MIB}
+        lease["device"] = self.pick(["", "devices/0", "devices/1"])
+        lease["ttl"] = {"seconds": self.pick([1, LONG, LONG])}
+        victims = [self.api.full_name(job) for job in self.jobs if self.random.random() < 0.7]
+        fields = {"lease_id": next(self.ids), "lease": lease, "may_suspend": victims}
+        return fields | {"may_reclaim": self.random.random() < 0.7}
+
+    def create(self, wish=None):
+        lease = outcome(self.api.CreateLease, **wish or self.wish())
+        if isinstance(lease, ApiError):
+            assert lease.reason == "OUT_OF_MEMORY", lease
+            self.seen["refusal"] += 1
+        else:
+            self.leases[lease.name] = lease
+            self.seen.update(["grant", *(enum_name(step, "kind") for step in lease.room_steps)])
+
+    def delete(self):
+        if name := self.pick(self.leases):
+            lease = self.leases.pop(name)
+            deleted = outcome(self.api.DeleteLease, name=name)
+            assert not isinstance(deleted, ApiError) or lease.ttl.seconds < LONG, deleted
+
+    def start_holder(self):
+        unclaimed = [name for name in self.leases if name not in self.jobs.values()]
+        if name := self.pick(n for n in unclaimed if self.leases[n].ttl.seconds == LONG):
+            lease = self.leases[name]
+            variables = {"GPUKEEPER_LEASE": lease.token, "GPUKEEPER_ALLOW": "reclaim,suspend"}
+            variables["CUDA_VISIBLE_DEVICES"] = lease.device.removeprefix("devices/")
+            job = self.stack.enter_context(Job(self.machine, self.daemon.agent_socket, **variables))
+            job(f"{START}; kept = [filled(MIB)]")
+            self.jobs[job] = name
+            self.allocate(job)
+
+    def allocate(self, job=None):
+        job = job or self.pick(self.running())
+        if job and (lease := self.leases.get(self.jobs[job])):
+            left = lease.size_bytes - self.machine.process_bytes()[job.pid]
+            if size := int(left * self.pick([0.5, 1])) // (32 * MIB) * (32 * MIB):
+                job(self.pick([f"kept.append(filled({size}))", f"cache({size}, new_pool())"]))
+                self.seen["allocation"] += 1
+
+    def end_job(self):
+        if job := self.pick(self.running()):
+            assert job("all(map(holds, kept))")
+            job.finish()
+            del self.jobs[job]
+
+    def kill_job(self):
+        if job := self.pick(self.jobs):
+            job.kill()
+            del self.jobs[job]
+
+    def suspend(self):
+        if job := self.pick(self.running()):
+            done = outcome(self.api.suspend, job=job, max_duration={"seconds": 1})
+            assert not isinstance(done, ApiError) or done.reason == "NO_AGENT", done
+
+    def crash(self):
+        """In the middle of a request, which is then repeated."""
+        wish = self.wish()
+        self.machine.fault("all", self.pick(["none", "checkpoint-stalls"]))
+        call = self.api.CreateLease.future(**wish)
+        if self.random.random() < 0.7:
+            stalled = {"SUSPENDING", "RESUMING"}
+            wait_until(lambda: call.done() or stalled & set(map(self.api.job_state, self.jobs)))
+        self.daemon.kill()
+        acknowledged = None if call.exception() else call.result()
+        self.daemon = self.start_daemon(self.machine, folder=self.daemon.folder)
+        self.machine.fault("all", "none")
+        self.create(wish)
+        if acknowledged:
+            assert self.leases[acknowledged.name].token == acknowledged.token
+        self.seen["crash"] += 1
+
+    def check(self):
+        # In this order, since meanwhile leases can only expire.
+        gpus = self.machine.status()
+        listed = {lease.name: lease for lease in self.api.ListLeases().leases}
+        live = {n: lease for n, lease in listed.items() if enum_name(lease, "state") != "FAILED"}
+        for name, lease in list(self.leases.items()):
+            if name not in live:
+                assert (lease.ttl.seconds, name in listed) == (1, False), f"{name} is lost"
+                del self.leases[name]
+                self.seen["expiry"] += 1
+        assert live.keys() == self.leases.keys()
+        holders = {name: job for job, name in self.jobs.items()}
+        for gpu in gpus:
+            used = {process["pid"]: process["bytes"] for process in gpu["processes"]}
+            owed = 0
+            for name, lease in live.items():
+                holder = holders.get(name)
+                # A suspended holder's lease books nothing.
+                if lease.device.endswith(gpu["uuid"]) and (not holder or used.get(holder.pid)):
+                    owed += max(lease.size_bytes, used.pop(holder.pid) if holder else 0)
+            owed += sum(used.get(job.pid, 0) for job in self.jobs)
+            assert owed <= 10 * GIB
+        assert "FAILED" not in map(self.api.job_state, self.jobs)
+
+    def wind_down(self):
+        while self.leases:
+            self.delete()
+        while self.jobs:
+            wait_until(self.running)
+            self.end_job()
+        wait_until(lambda: not any(gpu.used_bytes for gpu in self.machine.gpus()))
+        wait_until(lambda: not self.daemon.metric("suspension_bytes"))
+
+
+@pytest.mark.timeout(300)
+@pytest.mark.parametrize("seed", [1, 2, 3])
+def test_nothing_is_granted_twice_lost_or_stranded(seed, simulate, start_daemon, report):
+    with contextlib.ExitStack() as stack:
+        world = World(seed, simulate("--gpus=2", "--memory=10GiB"), start_daemon, stack)
+        weights = {world.create: 10, world.start_holder: 10, world.delete: 5, world.allocate: 3}
+        weights |= {world.crash: 3, world.suspend: 2, world.end_job: 1, world.kill_job: 1}
+        try:
+            for step in world.random.choices(list(weights), weights.values(), k=STEPS):
+                step()
+                world.check()
+            world.wind_down()
+        finally:
+            for job in world.jobs:
+                job.kill()
+    report(f"seed {seed}: {dict(sorted(world.seen.items()))}")
+    assert world.seen.keys() >= {"grant", "refusal", "allocation", "SUSPEND", "crash", "expiry"}

@@ -1,0 +1,282 @@
+"""Refusals, steps that fail, and crashes. No job may be lost or left frozen."""
+
+import os
+import shutil
+import signal
+import subprocess
+
+import pytest
+
+from support import GIB, MIB, wait_until
+from support.api import at_once, enum_name, outcome, refused
+from support.daemon import is_running, private_flags, process_state
+from support.job import START, harmless_calls
+
+FILL = f"{START}; data = filled(GIB); cache(GIB)"
+
+
+@pytest.fixture
+def job(start_job):
+    return start_job(FILL, GPUKEEPER_ALLOW="suspend")
+
+
+def stall_in_the_checkpoint(api, machine, job):
+    machine.fault(0, "checkpoint-stalls")
+    call = api.SuspendProcess.future(name=api.full_name(job))
+    wait_until(lambda: machine.is_locked(job))
+    return call
+
+
+def crash(daemon):
+    workers = daemon.workers()
+    daemon.kill()
+    wait_until(lambda: not any(map(is_running, workers)))
+
+
+def resume_all(machine, folder):
+    command = machine.command(machine.package.daemon, *private_flags(folder), "--resume_all")
+    return subprocess.run(command, capture_output=True, text=True, timeout=60)
+
+
+@pytest.mark.parametrize(
+    ("code", "variables", "fault", "refusal", "saying"),
+    [
+        ("", {"GPUKEEPER_ALLOW": "reclaim"}, "none", "NOT_ALLOWED", "GPUKEEPER_ALLOW"),
+        ("", {"agent": False}, "none", "NO_AGENT", "agent"),
+        ("start(1); start(0)", {}, "none", "NOT_SUSPENDABLE", "several GPUs"),
+        ("", {"GPUKEEPER_SIM_KIND": "mps"}, "none", "NOT_SUSPENDABLE", "MPS"),
+        ("", {}, "checkpoint-denied", "NOT_SUSPENDABLE", "CAP_SYS_PTRACE"),
+        ("", {}, "remap-failed", "NOT_SUSPENDABLE", "unhealthy"),
+    ],
+)
+def test_a_job_that_could_come_to_harm_is_refused_untouched(
+    api, machine, start_job, code, variables, fault, refusal, saying
+):
+    job = start_job(f"{FILL}; {code}", **{"GPUKEEPER_ALLOW": "suspend"} | variables)
+    used = machine.used_bytes()
+    machine.fault(0, fault)
+    healthy = fault != "remap-failed"
+    wait_until(lambda: api.GetDevice(name="devices/0").health.schedulable == healthy)
+    for dry_run in (True, False):
+        error = outcome(api.suspend, job=job, validate_only=dry_run)
+        assert (error.reason, saying in error.message) == (refusal, True), error
+    assert (machine.used_bytes(), api.job_history()) == (used, [])
+    assert job("holds(data)")
+
+
+def test_a_job_on_mig_is_refused(api, machine, start_job):
+    machine.fault(0, "mig=2")
+    found = wait_until(lambda: [d for d in api.ListDevices().devices if d.uuid.startswith("MIG-")])
+    job = start_job(FILL, GPUKEEPER_ALLOW="suspend", CUDA_VISIBLE_DEVICES=found[0].uuid)
+    with refused("FAILED_PRECONDITION", "NOT_SUSPENDABLE", saying="MIG"):
+        api.suspend(job)
+
+
+def test_a_job_that_could_never_fit_back_is_refused(api, start_job):
+    job = start_job(f"{START}; filled(free_bytes() - 64 * MIB)", GPUKEEPER_ALLOW="suspend")
+    with refused("FAILED_PRECONDITION", "NOT_SUSPENDABLE"):
+        api.suspend(job)
+    assert api.job_history() == []
+
+
+def test_a_stopped_job_is_neither_suspended_nor_resumed(api, job):
+    for call, state in ((api.SuspendProcess, "RUNNING"), (api.ResumeProcess, "SUSPENDED")):
+        name = api.full_name(job)
+        os.kill(job.pid, signal.SIGSTOP)
+        wait_until(lambda: process_state(job.pid) == "T")
+        with refused("UNAVAILABLE", "AGENT_UNRESPONSIVE"):
+            call(name=name)
+        os.kill(job.pid, signal.SIGCONT)
+        wait_until(lambda: not api.GetProcess(name=job.name).agent.HasField("error"))
+        assert api.job_state(job) == state
+        call(name=name)
+    assert job("holds(data)")
+
+
+def test_repeats_join_the_work_or_change_nothing(api, job):
+    named = [{"name": api.full_name(job)}] * 4
+    assert len({done.moved_bytes for done in at_once(api.SuspendProcess, named * 2)}) == 1
+    assert not api.suspend(job, max_duration={"seconds": 1}).process.suspension.HasField("due_time")
+    for _ in range(2):
+        resumed = at_once(api.ResumeProcess, named)
+        assert {enum_name(done.process, "state") for done in resumed} == {"RUNNING"}
+    assert api.job_history() == ["SUSPENDING", "SUSPENDED", "RESUMING", "RUNNING"]
+
+
+def test_nothing_is_sent_to_the_agent_from_lock_to_unlock(api, machine, job):
+    calls = harmless_calls(api, job)
+
+    def reasons():
+        results = {method: outcome(getattr(api, method), **fields) for method, fields in calls}
+        assert not results["GetProcess"].agent.HasField("error")
+        return {getattr(result, "reason", None) for result in results.values()}
+
+    suspension = stall_in_the_checkpoint(api, machine, job)
+    assert (api.job_state(job), reasons()) == ("SUSPENDING", {None, "SUSPENDED"})
+    machine.fault(0, "none")
+    suspension.result()
+    assert reasons() == {None, "SUSPENDED"}
+    api.ResumeProcess(name=job.name)
+    assert reasons() == {None}
+
+
+def test_a_failed_checkpoint_unlocks(api, machine, job):
+    machine.fault(0, "checkpoint-fails")
+    assert "running again" in outcome(api.suspend, job=job).message
+    assert job("holds(data)")
+    assert api.job_history() == ["SUSPENDING", "RUNNING"]
+
+
+def test_a_job_that_the_driver_breaks_is_reported_until_it_ends(daemon, api, machine, job):
+    machine.fault(0, "checkpoint-breaks")
+    with refused("FAILED_PRECONDITION", "CONTEXT_FAILED"):
+        api.suspend(job)
+    machine.fault(0, "none")
+    assert (api.job_state(job), daemon.metric("suspension_failed")) == ("FAILED", [1])
+    with refused("FAILED_PRECONDITION", "CONTEXT_FAILED", saying="restarted"):
+        api.ResumeProcess(name=job.name)
+    job.kill()
+    wait_until(lambda: not daemon.metric("suspension_failed"))
+
+
+def test_a_worker_that_dies_in_a_step_leaves_the_job_running(daemon, api, machine, job):
+    suspension = stall_in_the_checkpoint(api, machine, job)
+    for worker in daemon.workers():
+        os.kill(worker, signal.SIGKILL)
+    assert suspension.exception()
+    assert (api.job_state(job), job("holds(data)")) == ("RUNNING", True)
+
+
+def test_sigterm_lets_a_step_finish(daemon, start_daemon, machine, job):
+    suspension = stall_in_the_checkpoint(daemon.admin, machine, job)
+    daemon.process.terminate()
+    wait_until(lambda: "to end its step" in daemon.log())
+    with refused("UNAVAILABLE", "SHUTTING_DOWN"):
+        daemon.admin.lease(GIB, gpu=1)
+    machine.fault(0, "none")
+    assert daemon.process.wait(20) == 0
+    suspension.exception()
+    api = start_daemon(machine, folder=daemon.folder).admin
+    assert (api.job_state(job), machine.used_bytes()) == ("SUSPENDED", 0)
+    api.ResumeProcess(name=job.name)
+    assert job("holds(data)")
+
+
+def test_a_crash_in_a_checkpoint_is_undone(daemon, start_daemon, machine, job):
+    stall_in_the_checkpoint(daemon.admin, machine, job)
+    crash(daemon)
+    machine.fault(0, "none")
+    assert machine.is_locked(job)
+    api = start_daemon(machine, folder=daemon.folder).admin
+    assert job("holds(data)")
+    wait_until(lambda: api.job_history() == ["RUNNING"])
+
+
+def test_a_crash_in_a_restore_is_finished(daemon, start_daemon, machine, job):
+    daemon.admin.suspend(job)
+    machine.fault(0, "checkpoint-stalls")
+    resumption = daemon.admin.ResumeProcess.future(name=job.name)
+    wait_until(lambda: daemon.admin.job_state(job) == "RESUMING")
+    # This answers once all before it is on the disk.
+    daemon.admin.CordonDevice(name="devices/2")
+    crash(daemon)
+    resumption.exception()
+    machine.fault(0, "none")
+    api = start_daemon(machine, folder=daemon.folder).admin
+    assert job("holds(data)")
+    wait_until(lambda: api.job_state(job) == "RUNNING")
+
+
+def test_a_job_whose_record_is_lost_is_found_and_resumed(daemon, start_daemon, machine, job):
+    daemon.admin.suspend(job)
+    daemon.kill()
+    shutil.rmtree(daemon.folder / "state")
+    api = start_daemon(machine, folder=daemon.folder).admin
+    assert job("holds(data)")
+    wait_until(lambda: api.job_history()[-1:] == ["RUNNING"])
+
+
+def test_resume_all_says_whom_it_leaves(daemon, machine, job, start_job):
+    daemon.admin.suspend(job)
+    beside = resume_all(machine, daemon.folder)
+    assert (beside.returncode, machine.used_bytes()) == (1, 0)
+    assert daemon.stop() == 0
+    neighbour = start_job(f"{START}; filled(9 * GIB)", agent=False)
+    full = resume_all(machine, daemon.folder)
+    assert (full.returncode, f"Cannot resume process {job.pid}" in full.stderr) == (1, True)
+    neighbour.finish()
+    for count in (1, 0):
+        done = resume_all(machine, daemon.folder)
+        assert (done.returncode, f"Resumed {count} of {count}" in done.stderr) == (0, True)
+    assert job("holds(data)")
+
+
+def test_a_due_job_has_its_room_booked_and_resumes_when_there_is_some(daemon, api, job, start_job):
+    neighbour = start_job(agent=False)
+    api.suspend(job, max_duration={"seconds": 2})
+    lease = api.lease(8 * GIB)
+    wait_until(lambda: api.GetProcess(name=job.name).suspension.error.reason == "OUT_OF_MEMORY")
+    assert (api.available(), daemon.metric("suspension_due")) == (0, [1])
+    assert daemon.metric("suspension_age_seconds")[0] >= 2
+    with refused("RESOURCE_EXHAUSTED", "OUT_OF_MEMORY"):
+        api.lease(256 * MIB)
+    with refused("FAILED_PRECONDITION", "IN_USE"):
+        api.DetachDriver()
+    api.DeleteLease(name=lease.name)
+    assert job("holds(data)")
+    neighbour.finish()
+
+
+def test_a_resume_leaves_a_claimed_lease_its_room(api, job, start_job):
+    api.suspend(job)
+    lease = api.lease(9 * GIB)
+    holder = start_job(GPUKEEPER_LEASE=lease.token)
+    with refused("RESOURCE_EXHAUSTED", "OUT_OF_MEMORY"):
+        api.ResumeProcess(name=job.name)
+    assert holder("fits(8 * GIB)")
+    api.DeleteLease(name=lease.name)
+    api.ResumeProcess(name=job.name)
+
+
+def test_no_lease_is_granted_between_the_check_and_the_restore(api, machine, job):
+    api.suspend(job)
+    machine.fault(0, "checkpoint-stalls")
+    resumption = api.ResumeProcess.future(name=job.name)
+    wait_until(lambda: api.job_state(job) == "RESUMING")
+    late = api.CreateLease.future(lease={"size_bytes": 9 * GIB, "device": "devices/0"})
+    elsewhere = api.lease(9 * GIB, gpu=None)
+    assert (api.GetDevice(name=elsewhere.device).index, late.done()) == (1, False)
+    machine.fault(0, "none")
+    resumption.result()
+    assert late.exception().code().name == "RESOURCE_EXHAUSTED"
+    assert job("holds(data)")
+
+
+def test_a_resume_waits_while_a_neighbour_grows(api, job, start_job):
+    api.suspend(job)
+    neighbour = start_job(f"{START}; import time", agent=False)
+    neighbour("""
+def grow():
+    blocks = [(filled(256 * MIB), time.sleep(0.03))[0] for _ in range(16)]
+    for block in blocks: call('cuMemFree_v2', block)
+growing = Repeating(grow)""")
+    with refused("UNAVAILABLE", "BUSY", saying="stays suspended"):
+        api.ResumeProcess(name=job.name)
+    neighbour("growing.stop()")
+    api.ResumeProcess(name=job.name)
+    assert job("holds(data)")
+
+
+def test_what_another_tool_does_is_respected_and_noticed(api, job, start_job):
+    tool = start_job("from driver import *; call('cuInit', 0)", agent=False)
+    api.suspend(job)
+    tool(f"for step in ('Restore', 'Unlock'): checkpoint_step(step, {job.pid})")
+    wait_until(lambda: api.job_state(job) == "RUNNING")
+    assert api.job_history() == ["SUSPENDING", "SUSPENDED", "RUNNING"]
+
+
+def test_a_job_that_ends_while_suspended_is_forgotten(daemon, api, job):
+    api.suspend(job)
+    job.kill()
+    wait_until(lambda: not daemon.metric("suspension_bytes"))
+    assert not api.ListProcesses().processes

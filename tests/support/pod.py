@@ -1,0 +1,72 @@
+"""A job and a daemon as confined as in their pods, without a container runtime."""
+
+import contextlib
+import os
+import signal
+import subprocess
+from types import SimpleNamespace
+
+import pytest
+
+from support.daemon import children_of
+from support.job import job_environment
+
+# A test of the chart holds it to these.
+CHART_CAPABILITIES = ["SYS_PTRACE", "DAC_OVERRIDE"]
+NOBODY = 65534
+
+
+def with_the_charts_capabilities(machine):
+    """The machine, for a daemon that is to have no others."""
+    kept = ",".join(["-all", *(f"+{name.lower()}" for name in CHART_CAPABILITIES)])
+    confine = ["setpriv", f"--bounding-set={kept}", "--inh-caps=-all", "--no-new-privs"]
+    return SimpleNamespace(
+        package=machine.package,
+        daemon_flags=machine.daemon_flags,
+        command=lambda *words: [*confine, *machine.command(*words)],
+    )
+
+
+@contextlib.contextmanager
+def workload_as_in_a_pod(machine, daemon, stage, **variables):
+    """A sample job with 1 GiB cached, in its own namespaces, and another user's if we are root.
+
+    The agent's folder is mounted read-only, and api.sock is out of sight. It must end unharmed.
+    """
+    as_root = os.geteuid() == 0
+    unshare = ["unshare", "--pid", "--mount", "--kill-child", "--mount-proc"]
+    unshare += [] if as_root else ["--map-root-user"]
+    if subprocess.run([*unshare, "true"], capture_output=True).returncode != 0:
+        pytest.skip("this machine allows no pid and mount namespaces")
+    mounts = {"package": machine.package.root, "agent": daemon.agent_socket.parent}
+    command = ["/mnt/package/bin/gpukeeper-sim", "workload", "--live=1MiB", "--cached=1GiB"]
+    if machine.simulated:
+        mounts["node"] = machine.folder
+        machine.folder.chmod(0o777)
+        (machine.folder / "node.state").chmod(0o666)
+        command = [command[0], "run", "/mnt/node", "--", *command]
+    stage.chmod(0o755)
+    script = ""
+    for name, source in mounts.items():
+        (stage / name).mkdir()
+        mode = "rw" if name == "node" else "ro"
+        script += f"mount --bind -o {mode} '{source}' {stage}/{name} && "
+    script += f'mount --rbind {stage} /mnt && mount -t tmpfs none /tmp && cd / && exec "$@"'
+    become = ["setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"]
+    environment = job_environment(
+        machine.package,
+        "/mnt/agent/agent.sock",
+        CUDA_INJECTION64_PATH="/mnt/package/lib/libgpukeeper_agent.so",
+        ASAN_OPTIONS="detect_leaks=0",
+        **variables,
+    )
+    whole = [*unshare, "sh", "-c", script, "sh", *(become if as_root else []), *command]
+    with subprocess.Popen(whole, env=environment, stdout=subprocess.PIPE) as outer:
+        try:
+            assert outer.stdout.readline().startswith(b"Workload 1 is ready")
+            (pid,) = children_of(outer.pid)
+            yield SimpleNamespace(pid=pid, user_id=NOBODY if as_root else os.getuid())
+            os.kill(pid, signal.SIGTERM)
+            assert outer.wait(20) == 0
+        finally:
+            outer.kill()

@@ -1,0 +1,142 @@
+#include "server/daemon/node/node.h"
+
+#include <algorithm>
+#include <chrono>
+#include <cstdlib>
+#include <future>
+#include <map>
+#include <memory>
+#include <string>
+#include <thread>
+#include <tuple>
+#include <vector>
+
+#include "tests/sim/node/node.h"
+#include "tests/support/result_matchers.h"
+#include "tests/support/sample_job.h"
+
+namespace gpukeeper {
+namespace {
+
+// Leases and suspensions with all of the daemon's threads, and callers on threads of their own.
+
+using Leases = std::vector<LeaseRecord>;
+
+class NodeTest : public testing::Test {
+ protected:
+  static void SetUpTestSuite() {
+    const std::string folder = std::format("{}node-{}", testing::TempDir(), getpid());
+    sim::Node::Create(folder, {.gpu_count = 2, .memory_bytes = 10 * kGiB}).value();
+    const std::string socket = std::format("/tmp/gk-node-test-{}.sock", getpid());
+    for (const auto& [name, value] : std::map<const char*, std::string>{
+             {sim::kNodeVariable, folder},
+             {"CUDA_INJECTION64_PATH", "server/agent/libgpukeeper_agent.so"},
+             {"GPUKEEPER_AGENT_SOCKET", socket},
+             {"GPUKEEPER_ALLOW", "reclaim,suspend"}})
+      setenv(name, value.c_str(), 1);  // NOLINT(concurrency-mt-unsafe)
+    // Never destroyed, like the daemon's: its threads are detached.
+    node = new Node{{.worker = "server/worker/gpukeeper-worker",
+                     .count_reclaimed = [](const std::string& /*gpu*/, uint64_t /*bytes*/) {}},
+                    Must(Store::Open(folder + "/state"))};
+    Must(node->agents.Listen(socket));
+    remove_socket = Cleanup([socket] { unlink(socket.c_str()); });
+    node->Start();
+    loop_thread = std::thread([] { node->loop.run(); });
+  }
+
+  static void TearDownTestSuite() {
+    Spawn(node->loop, [] { return node->Stop(); });
+    loop_thread.join();
+    remove_socket = {};
+  }
+
+  // Runs `work`, which returns an Async, on the loop, and waits for it.
+  template <typename Work>
+  static auto Call(Work work) {
+    const auto outcome =
+        std::make_shared<std::promise<typename std::invoke_result_t<Work>::value_type>>();
+    auto future = outcome->get_future();
+    Spawn(node->loop, [outcome, work]() -> Async<> {
+      outcome->set_value(co_await work());
+      co_return Result<>();
+    });
+    return future.get();
+  }
+
+  static Result<Leases> Create(const std::string& id, uint64_t bytes, LeaseRequest request = {}) {
+    request.ids = {id};
+    request.devices = {Must(Call([] { return node->inventory.FindUuid("0"); }))};
+    request.size_bytes = bytes;
+    request.ttl = std::chrono::hours(1);
+    return Call([request] { return node->grantor.Create(request, kNoDeadline); });
+  }
+
+  static void Delete(const LeaseRecord& lease) {
+    Must(Call([lease] { return node->leases.End(lease, "was deleted").Wait(kNoDeadline); }));
+  }
+
+  static ProcessKey KeyOf(const SampleJob& job) {
+    return Must(Call([pid = job.pid()] { return node->host.Resolve({pid}); })).key;
+  }
+
+  // NOLINTBEGIN(cppcoreguidelines-avoid-non-const-global-variables): the suite's.
+  static inline Node* node = nullptr;
+  static inline std::thread loop_thread;
+  static inline Cleanup remove_socket;
+  // NOLINTEND(cppcoreguidelines-avoid-non-const-global-variables)
+};
+
+TEST_F(NodeTest, OfManyRivalsOneWins) {
+  std::vector<std::future<Result<Leases>>> calls;
+  calls.reserve(50);
+  for (int i = 0; i < 50; ++i)
+    calls.push_back(
+        std::async(std::launch::async, [i] { return Create(std::to_string(i), 6 * kGiB); }));
+  Leases granted;
+  for (auto& call : calls) {
+    const Result<Leases> leases = call.get();
+    if (leases) granted.append_range(*leases);
+    EXPECT_TRUE(leases || FailsWith(leases, Reason::kOutOfMemory));
+  }
+  EXPECT_EQ(granted.size(), 1);
+  std::ranges::for_each(granted, Delete);
+}
+
+TEST_F(NodeTest, AnAgentClaimsItsLease) {
+  const LeaseRecord lease =
+      Must(Create("whole", 10 * kGiB,
+                  {.holder = {Must(Call([] { return node->host.Resolve({getpid()}); })).key}}))[0];
+  SampleJob child("tests/sim/gpukeeper-sim");
+  EXPECT_TRUE(child.EndsIntact());
+  Delete(lease);
+}
+
+TEST_F(NodeTest, LeasesAndSuspensionsThatRaceLoseNoJob) {
+  SampleJob job("tests/sim/gpukeeper-sim");
+  const ProcessKey key = KeyOf(job);
+  const LeaseRequest forceful{.may_reclaim = true, .may_suspend = {key}};
+  constexpr uint64_t kNeedsTheJobsRoom = 10 * kGiB - 512 * kMiB;
+  const LeaseRecord first = Must(Create("first", kNeedsTheJobsRoom, forceful))[0];
+  EXPECT_EQ(first.room_steps.size(), 1);
+  Delete(first);
+  {
+    const auto lease_often = [&](const std::string& id, uint64_t bytes) {
+      for (int i = 0; i < 10; ++i)
+        std::ranges::for_each(Create(id, bytes, forceful).value_or(Leases()), Delete);
+    };
+    const std::jthread large(lease_often, "large", kNeedsTheJobsRoom);
+    const std::jthread small(lease_often, "small", kGiB);
+    for (int i = 0; i < 5; ++i) {
+      std::ignore = Call([key] { return node->suspender.Resume(key, kNoDeadline); });
+      std::ignore = Call([key] { return node->suspender.Suspend(key, {}, kNoDeadline); });
+    }
+  }
+  // A try of the patrol's that it joins may still fail for a lease that is gone by now.
+  std::ignore = Call([key] { return node->suspender.Resume(key, kNoDeadline); });
+  Must(Call([key] { return node->suspender.Resume(key, kNoDeadline); }));
+  EXPECT_TRUE(job.EndsIntact());
+}
+
+}  // namespace
+
+}  // namespace gpukeeper
