@@ -11,6 +11,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/random/random.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "client/cli/child.h"
@@ -28,6 +29,7 @@ using Handles = std::vector<LeaseHandle>;
 constexpr std::chrono::seconds kTtl{15};
 constexpr std::chrono::milliseconds kWaitStep{500};
 constexpr std::chrono::seconds kLongestRelease{5};
+constexpr std::chrono::minutes kLongestRoomMaking{10};
 
 void Say(const std::string& text) { std::cerr << "gpukeeper: " << Render(text, stderr) << '\n'; }
 
@@ -71,10 +73,24 @@ bool MayPass(const absl::Status& status) {
          reason == "NOT_SCHEDULABLE" || reason == "EXCLUSIVE_MODE";
 }
 
+// Suspending may outlast a call. Repeats join the work, and the last one takes the leases over.
+absl::StatusOr<Handles> Create(Invocation& cli, v1::BatchCreateLeasesRequest request) {
+  if (!request.may_suspend().empty()) {
+    request.set_batch_id(std::format("run-{:012x}", absl::Uniform<uint64_t>(absl::BitGen()) >> 16));
+    const Clock::time_point give_up = Clock::now() + kLongestRoomMaking;
+    absl::Status status;
+    do {
+      status = cli.client().BatchCreateLeases(request).status();
+    } while (absl::IsDeadlineExceeded(status) && Clock::now() < give_up);
+    if (!status.ok()) return status;
+  }
+  return cli.client().CreateOwned(request);
+}
+
 absl::StatusOr<Handles> Lease(Invocation& cli, const v1::BatchCreateLeasesRequest& request,
                               std::chrono::milliseconds wait) {
   const Clock::time_point give_up = Clock::now() + wait;
-  absl::StatusOr<Handles> leases = cli.client().CreateOwned(request);
+  absl::StatusOr<Handles> leases = Create(cli, request);
   if (leases.ok() || wait.count() == 0 || !MayPass(leases.status()) || !CouldEverFit(cli, request))
     return leases;
   Say(std::format("{} Waiting up to {}.", leases.status().message(), FormatDuration(wait)));
@@ -84,7 +100,7 @@ absl::StatusOr<Handles> Lease(Invocation& cli, const v1::BatchCreateLeasesReques
   while (!leases.ok() && MayPass(leases.status()) && Clock::now() < give_up) {
     std::this_thread::sleep_for(kWaitStep);
     const absl::Status tried = cli.client().BatchCreateLeases(trial).status();
-    leases = tried.ok() ? cli.client().CreateOwned(request) : tried;
+    leases = tried.ok() ? Create(cli, request) : tried;
   }
   return leases;
 }

@@ -12,20 +12,17 @@ namespace {
 
 // Returns whether all of them run.
 asio::awaitable<bool> ResumeAndReport(Node& node) {
-  const auto results = co_await node.suspender.ResumeAll();
-  if (!results) {
-    LOG(ERROR) << "Processes may still be suspended. " << results.error().message;
-    co_return false;
-  }
+  const Suspender::Sweep sweep = co_await node.suspender.ResumeAll();
+  LOG_IF(ERROR, !sweep.missed.empty()) << "Processes may still be suspended. " << sweep.missed;
   size_t left = 0;
-  for (const auto& [process, resumed] : *results) {
+  for (const auto& [process, resumed] : sweep.results) {
     if (resumed) continue;
     LOG(ERROR) << "Cannot resume process " << process.pid << ". " << resumed.error().message;
     ++left;
   }
-  LOG(INFO) << "Resumed " << results->size() - left << " of " << results->size()
+  LOG(INFO) << "Resumed " << sweep.results.size() - left << " of " << sweep.results.size()
             << " suspended processes.";
-  co_return left == 0;
+  co_return left == 0 && sweep.missed.empty();
 }
 
 Result<> Run(const DaemonOptions& options) {

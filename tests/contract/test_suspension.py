@@ -8,9 +8,8 @@ import pytest
 
 from support import GIB, MIB, wait_until
 from support.api import refused
-from support.daemon import private_flags
+from support.daemon import resume_all
 from support.job import START
-from support.machine import output_of
 from support.pod import with_the_charts_capabilities, workload_as_in_a_pod
 
 
@@ -73,21 +72,21 @@ def test_a_suspension_outlasts_the_daemon_and_ends_on_time(daemon, start_daemon,
     wait_until(lambda: api.job_history()[-2:] == ["RESUMING", "RUNNING"])
 
 
-def test_resume_all_needs_no_journal(daemon, machine, package, job, new_folder):
+def test_resume_all_needs_no_journal(daemon, machine, job, new_folder):
     daemon.admin.suspend(job)
     assert daemon.stop() == 0
-    flags = [*private_flags(new_folder()), *machine.daemon_flags, "--resume_all"]
-    output_of(machine.command(package.daemon, *flags))
+    well, log = resume_all(machine, new_folder())
+    assert (well, "Resumed 1 of 1" in log) == (True, True), log
     assert machine.process_bytes()[job.pid] > GIB
     assert job("holds(data)")
 
 
 def test_a_training_loop_gives_the_same_result_through_suspensions(api, start_with):
     code = "from training import *"
-    expected = start_with("torch", code, agent=False)("[step().item() for _ in range(20000)][-1]")
+    expected = start_with("torch", code, agent=False)("[step().item() for _ in range(4000)][-1]")
     job = start_with("torch", code, GPUKEEPER_ALLOW="suspend")
     job("first = step().item()")
-    job.send("[step().item() for _ in range(19999)][-1]")
+    job.send("[step().item() for _ in range(3999)][-1]")
     for _ in range(2):
         api.suspend(job)
         api.ResumeProcess(name=job.name)

@@ -117,3 +117,14 @@ def test_run_explains_mistakes_and_leaves_no_lease(cli, api, daemon):
     assert "above 0" in cli.fails("run --memory 0 -- true", 2)
     assert "api.sock" in cli.fails(f"-s {daemon.address} run --memory 1GiB -- true", 2)
     assert not api.ListLeases().leases
+
+
+def test_run_outwaits_a_slow_suspension_and_the_job_returns(cli, api, machine, start_job):
+    job = start_job(f"{START}; data = filled(4 * GIB)", GPUKEEPER_ALLOW="suspend")
+    machine.fault(0, "checkpoint-stalls")
+    line = f"--timeout 1s run --memory 8GiB --gpu 0 --suspend {job.pid} -- true"
+    with cli.start(line, stderr=subprocess.PIPE) as run:
+        wait_until(lambda: any(event.HasField("error") for event in api.events("CHANGE")))
+        machine.fault(0, "none")
+        assert f"Made room: suspend {job.pid}" in run.stderr.read().decode()
+    assert (run.returncode, job("holds(data)")) == (0, True)

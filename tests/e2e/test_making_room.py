@@ -93,6 +93,40 @@ def test_rivals_do_not_make_room_for_each_other(api, tenant):
     assert job("holds(data)")
 
 
+def test_a_lapsed_lease_fails_if_its_holder_ends_and_the_room_is_gone(api, tenant):
+    lapsed = api.lease(6 * GIB)
+    job = tenant(GPUKEEPER_LEASE=lapsed.token)
+    api.lease(6 * GIB, may_suspend=names(api, job))
+    job.kill()
+    wait_until(lambda: api.lease_state(lapsed) == "FAILED")
+    assert api.available() == 4 * GIB
+
+
+def test_a_lease_for_a_suspended_job_keeps_room_for_its_return(api, tenant):
+    job = tenant(GIB)
+    api.suspend(job)
+    api.lease(8 * GIB, holder={"process": job.name})
+    assert api.available() == 2 * GIB
+    api.ResumeProcess(name=job.name)
+    assert api.available() == 2 * GIB
+
+
+def test_a_pending_lease_keeps_its_victims_way_back(api, machine, tenant):
+    job = tenant(7 * GIB)
+    machine.fault(0, "checkpoint-stalls")
+    lease = {"size_bytes": 3 * GIB}
+    call = api.BatchCreateLeases.future(lease=lease, count=3, may_suspend=names(api, job))
+    wait_until(lambda: machine.is_locked(job))
+    size = api.GetProcess(name=job.name).suspension.size_bytes
+    with refused("RESOURCE_EXHAUSTED", "OUT_OF_MEMORY") as refusal:
+        api.lease(GIB)
+    free = machine.gpus()[0].free_bytes
+    assert int(refusal.value.metadata["shortfall_bytes"]) == GIB + size + 128 * MIB - free
+    machine.fault(0, "none")
+    api.DeleteLease(name=call.result().leases[0].name)
+    assert job("holds(data)")
+
+
 def test_the_room_being_made_goes_to_nobody_else(api, machine, tenant):
     job = tenant(4 * GIB)
     _, call = begin_making_room(api, machine, job)

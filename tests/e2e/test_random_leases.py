@@ -14,7 +14,7 @@ from support import GIB, MIB, wait_until
 from support.api import ApiError, enum_name, outcome
 from support.job import START, Job
 
-STEPS = 120
+STEPS = 250
 LONG = 3600
 
 
@@ -91,8 +91,19 @@ class World:
 
     def kill_job(self):
         if job := self.pick(self.jobs):
+            full_id = self.api.full_name(job).removeprefix("processes/")
+            was_running = job in self.running()
             job.kill()
-            del self.jobs[job]
+            name = self.jobs.pop(job)
+            # Others may have got the room of a suspended holder's lease, which then fails.
+            if not was_running and name in self.leases:
+                wait_until(lambda: not self.daemon.metric("suspension_bytes", process=full_id))
+                wait_until(lambda: not self.overbooked())
+                if self.api.lease_state(self.leases[name]) == "FAILED":
+                    self.api.DeleteLease(name=self.leases.pop(name).name)
+
+    def await_expiry(self):
+        wait_until(lambda: all(each.ttl.seconds == LONG for each in self.api.ListLeases().leases))
 
     def suspend(self):
         if job := self.pick(self.running()):
@@ -116,28 +127,32 @@ class World:
             assert self.leases[acknowledged.name].token == acknowledged.token
         self.seen["crash"] += 1
 
-    def check(self):
-        # In this order, since meanwhile leases can only expire.
+    def overbooked(self):
+        """By the simulator's accounts, read first since meanwhile leases can only end."""
         gpus = self.machine.status()
-        listed = {lease.name: lease for lease in self.api.ListLeases().leases}
-        live = {n: lease for n, lease in listed.items() if enum_name(lease, "state") != "FAILED"}
-        for name, lease in list(self.leases.items()):
-            if name not in live:
-                assert (lease.ttl.seconds, name in listed) == (1, False), f"{name} is lost"
-                del self.leases[name]
-                self.seen["expiry"] += 1
-        assert live.keys() == self.leases.keys()
+        leases = [x for x in self.api.ListLeases().leases if enum_name(x, "state") != "FAILED"]
         holders = {name: job for job, name in self.jobs.items()}
         for gpu in gpus:
             used = {process["pid"]: process["bytes"] for process in gpu["processes"]}
             owed = 0
-            for name, lease in live.items():
-                holder = holders.get(name)
+            for lease in leases:
+                holder = holders.get(lease.name)
                 # A suspended holder's lease books nothing.
                 if lease.device.endswith(gpu["uuid"]) and (not holder or used.get(holder.pid)):
                     owed += max(lease.size_bytes, used.pop(holder.pid) if holder else 0)
-            owed += sum(used.get(job.pid, 0) for job in self.jobs)
-            assert owed <= 10 * GIB
+            if owed + sum(used.get(job.pid, 0) for job in self.jobs) > 10 * GIB:
+                return gpu, leases
+        return None
+
+    def check(self):
+        assert not self.overbooked()
+        listed = {lease.name: lease for lease in self.api.ListLeases().leases}
+        live = {name for name, lease in listed.items() if enum_name(lease, "state") != "FAILED"}
+        for name in self.leases.keys() - live:
+            assert name not in listed, listed[name].error.message
+            assert self.leases.pop(name).ttl.seconds < LONG, f"{name} is lost"
+            self.seen["expiry"] += 1
+        assert live == self.leases.keys()
         assert "FAILED" not in map(self.api.job_state, self.jobs)
 
     def wind_down(self):
@@ -157,6 +172,7 @@ def test_nothing_is_granted_twice_lost_or_stranded(seed, simulate, start_daemon,
         world = World(seed, simulate("--gpus=2", "--memory=10GiB"), start_daemon, stack)
         weights = {world.create: 10, world.start_holder: 10, world.delete: 5, world.allocate: 3}
         weights |= {world.crash: 3, world.suspend: 2, world.end_job: 1, world.kill_job: 1}
+        weights |= {world.await_expiry: 1}
         try:
             for step in world.random.choices(list(weights), weights.values(), k=STEPS):
                 step()

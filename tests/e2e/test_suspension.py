@@ -3,13 +3,13 @@
 import os
 import shutil
 import signal
-import subprocess
+from pathlib import Path
 
 import pytest
 
 from support import GIB, MIB, wait_until
 from support.api import at_once, enum_name, outcome, refused
-from support.daemon import is_running, private_flags, process_state
+from support.daemon import is_running, process_state, resume_all
 from support.job import START, harmless_calls
 
 FILL = f"{START}; data = filled(GIB); cache(GIB)"
@@ -31,11 +31,6 @@ def crash(daemon):
     workers = daemon.workers()
     daemon.kill()
     wait_until(lambda: not any(map(is_running, workers)))
-
-
-def resume_all(machine, folder):
-    command = machine.command(machine.package.daemon, *private_flags(folder), "--resume_all")
-    return subprocess.run(command, capture_output=True, text=True, timeout=60)
 
 
 @pytest.mark.parametrize(
@@ -196,19 +191,23 @@ def test_a_job_whose_record_is_lost_is_found_and_resumed(daemon, start_daemon, m
     wait_until(lambda: api.job_history()[-1:] == ["RUNNING"])
 
 
-def test_resume_all_says_whom_it_leaves(daemon, machine, job, start_job):
+def test_resume_all_says_whom_it_leaves(daemon, start_daemon, simulate, machine, job, start_job):
+    def says(text, well, on=machine):
+        was_well, log = resume_all(on, daemon.folder)
+        assert (was_well, text in log) == (well, True), log
+
     daemon.admin.suspend(job)
-    beside = resume_all(machine, daemon.folder)
-    assert (beside.returncode, machine.used_bytes()) == (1, 0)
-    assert daemon.stop() == 0
+    says(str(daemon.folder), well=False)
+    assert (machine.used_bytes(), daemon.stop()) == (0, 0)
+    says("a GPU that is not here", well=False, on=simulate())
     neighbour = start_job(f"{START}; filled(9 * GIB)", agent=False)
-    full = resume_all(machine, daemon.folder)
-    assert (full.returncode, f"Cannot resume process {job.pid}" in full.stderr) == (1, True)
+    says(f"Cannot resume process {job.pid}", well=False)
     neighbour.finish()
-    for count in (1, 0):
-        done = resume_all(machine, daemon.folder)
-        assert (done.returncode, f"Resumed {count} of {count}" in done.stderr) == (0, True)
+    says("Resumed 1 of 1", well=True)
+    says("Resumed 0 of 0", well=True)
     assert job("holds(data)")
+    start_daemon(machine, folder=daemon.folder)
+    wait_until(lambda: "gpukeeper-suspended" not in Path(f"/proc/{job.pid}/maps").read_text())
 
 
 def test_a_due_job_has_its_room_booked_and_resumes_when_there_is_some(daemon, api, job, start_job):

@@ -48,6 +48,20 @@ def private_flags(folder):
     return [*ports, f"--runtime_dir={folder}", f"--state_dir={folder}/state"]
 
 
+def resume_all(machine, folder):
+    """Runs `gpukeeperd --resume_all`. Returns whether it says that all is well, and its log.
+
+    That it cannot read other users' processes is put aside, as long as its exit code tells of it.
+    """
+    flags = [*private_flags(folder), *machine.daemon_flags, "--resume_all"]
+    command = machine.command(machine.package.daemon, *flags)
+    done = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    if "processes cannot be read" not in done.stderr:
+        return done.returncode == 0, done.stderr
+    assert done.returncode == 1
+    return "Cannot resume" not in done.stderr, done.stderr
+
+
 class Daemon:
     """A gpukeeperd on a free loopback port. On leaving, it must stop cleanly."""
 

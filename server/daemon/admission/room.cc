@@ -39,7 +39,9 @@ std::vector<Account> Attribute(const Room& room) {
       const uint64_t share = i == held.back() ? left : std::min(left, unused);
       account.used_bytes = SaturatingAdd(account.used_bytes, share);
       left -= share;
-      (tenant->presence == kSuspended ? account.has_suspended : account.has_active) = true;
+      const bool lapses =
+          tenant->presence == kSuspended && room.leases[i].create_time <= tenant->suspended_since;
+      (lapses ? account.has_suspended : account.has_active) = true;
     }
   }
   return accounts;
@@ -60,7 +62,10 @@ uint64_t Room::Promised() const {
     // The booking of a holder that is all suspended lapses.
     if (account.has_suspended && !account.has_active) continue;
     const uint64_t covered = SaturatingAdd(account.used_bytes, lease.held_bytes.value_or(0));
-    promised = SaturatingAdd(promised, SaturatingSubtract(lease.size_bytes, covered));
+    const auto way_back = way_back_bytes.find(lease.id);
+    promised =
+        SaturatingAdd(promised, std::max(SaturatingSubtract(lease.size_bytes, covered),
+                                         way_back == way_back_bytes.end() ? 0 : way_back->second));
   }
   for (const Tenant& tenant : tenants) {
     if (tenant.presence == kReturning) promised = SaturatingAdd(promised, Need(tenant));
@@ -92,6 +97,7 @@ uint64_t Room::AboveLease(const ProcessKey& process) const {
 Shortage Room::ToGrant(const LeaseRecord& lease) const {
   Room without = *this;
   std::erase_if(without.leases, [&](const LeaseRecord& other) { return other.id == lease.id; });
+  without.way_back_bytes.erase(lease.id);
   Room with = without;
   with.leases.push_back(lease);
   // Or a lease for a suspended holder would cost nothing now, and its whole size later.

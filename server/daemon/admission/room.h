@@ -22,6 +22,8 @@ struct Tenant {
   Lineage lineage;
   uint64_t bytes = 0;
   Presence presence = Presence::kRunning;
+  // A lease from after its suspension began was granted to it as it is, and does not lapse.
+  WallTime suspended_since = WallTime::max();
 };
 
 // One reading of a GPU beside the promises made on it. Change a copy to see what would happen.
@@ -32,6 +34,8 @@ struct Room {
   // Oldest first, and none that has failed.
   std::vector<LeaseRecord> leases;
   std::vector<Tenant> tenants;
+  // By the id of a PENDING lease: what those that it suspends would need, should it fail.
+  std::map<std::string, uint64_t> way_back_bytes;
 
   // What is free but promised to leases and returning processes.
   uint64_t Promised() const;

@@ -47,6 +47,11 @@ Async<Room> Surveyor::Measure(std::shared_ptr<Gpu> gpu, Tenants tenants) const {
     room.leases.push_back(*lease);
     room.leases.back().held_bytes = std::min(lease->held_bytes, held_before[lease->token]);
   }
+  for (const SuspensionRecord& suspension : records_->journal().suspensions | std::views::values) {
+    const LeaseRecord* lease = records_->lease(suspension.lease_id);
+    if (lease != nullptr && lease->state == LeaseRecord::State::kPending && !suspension.due)
+      room.way_back_bytes[lease->id] += suspension.size_bytes + kResumeMargin;
+  }
   co_return room;
 }
 
@@ -75,7 +80,10 @@ void Surveyor::AddSuspended(const std::string& gpu, std::vector<Tenant>& tenants
       return tenant.presence != kRunning && tenant.lineage.key == process;
     });
     if (known == tenants.end()) {
-      tenants.push_back({{process}, suspension.size_bytes, returning ? kReturning : kSuspended});
+      tenants.push_back({{process},
+                         suspension.size_bytes,
+                         returning ? kReturning : kSuspended,
+                         suspension.start_time});
     } else if (returning) {
       known->presence = kReturning;
     }

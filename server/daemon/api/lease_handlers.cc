@@ -176,7 +176,10 @@ Async<v1::ClaimLeaseResponse> ClaimLease(const Call& call, const v1::ClaimLeaseR
 
 Async<v1::DeleteLeaseResponse> DeleteLease(const Call& call,
                                            const v1::DeleteLeaseRequest& request) {
-  GK_CO_ASSIGN(const LeaseRecord lease, FindLease(call, request.name()));
+  GK_CO_ASSIGN(const ResourceName name, ParseName("name", request.name(), kLeaseForm));
+  // A tentative one too: its creator may have given up on the call.
+  const LeaseRecord* booked = call.records.lease(name.root);
+  GK_CO_ASSIGN(const LeaseRecord lease, booked != nullptr ? *booked : call.leases.Find(name.root));
   GK_CO_TRY(co_await call.leases.End(lease, "was deleted").Wait(call.deadline));
   GK_CO_TRY(co_await call.records.Saved().Wait(call.deadline));
   co_return v1::DeleteLeaseResponse();

@@ -20,6 +20,10 @@ bool IsRestoring(const Records& records, const std::string& gpu) {
   });
 }
 
+Error NotSaved(const Error& error) {
+  return {error.reason, "No lease is granted while the state cannot be written. The log says why."};
+}
+
 bool LacksRoom(const Result<>& placed) {
   return !placed && placed.error().reason == Reason::kOutOfMemory;
 }
@@ -125,12 +129,19 @@ Async<> Grant::Fulfil() {
 Async<> Grant::MakeRoom() {
   const auto gpus = turns_ | std::views::keys | std::ranges::to<std::vector>();
   turns_.clear();
-  GK_CO_TRY(co_await means_.node.records.Saved().Wait(kNoDeadline));
-  const auto make = [this](const LeaseRecord& lease) {
-    return means_.room_maker.MakeRoom(lease, surveys_[lease.gpu]);
+  const Result<> saved = co_await means_.node.records.Saved().Wait(kNoDeadline);
+  if (!saved) co_return std::unexpected(NotSaved(saved.error()));
+  Result<> all_made;
+  const auto make = [this, &all_made](LeaseRecord lease) -> Async<> {
+    const Result<> made = co_await means_.room_maker.MakeRoom(lease, surveys_[lease.gpu]);
+    if (made || !all_made) co_return made;
+    all_made = made;
+    // At once, so that the other GPUs suspend nobody in vain.
+    for (const LeaseRecord& each : leases_) means_.book.Fail(each, made.error());
+    co_return made;
   };
-  const std::vector<Result<>> made = co_await Gather<void>(means_.node.loop, leases_, make);
-  for (const Result<>& one : made) GK_CO_TRY(one);
+  co_await Gather<void>(means_.node.loop, leases_, make);
+  GK_CO_TRY(all_made);
   co_return co_await TakeTurns(gpus);
 }
 
@@ -164,7 +175,7 @@ Async<std::vector<LeaseRecord>> Grant::Commit() {
   if (saved) co_return leases_;
   for (const LeaseRecord& lease : leases_)
     means_.book.End(lease, "could not be saved, and has ended");
-  co_return std::unexpected(saved.error());
+  co_return std::unexpected(NotSaved(saved.error()));
 }
 
 }  // namespace gpukeeper

@@ -32,9 +32,8 @@ std::set<ProcessKey> ProcessesOf(const LeaseRecord& lease) {
   return processes;
 }
 
-// An acknowledged lease comes before later ones that also lack a hold, and before resumptions.
-Shortage ToHoldAgain(Room room, const LeaseRecord& lease) {
-  std::erase_if(room.leases, LacksHold);
+// An acknowledged lease comes before resumptions.
+Shortage ToKeep(Room room, const LeaseRecord& lease) {
   for (Tenant& tenant : room.tenants) {
     if (tenant.presence == Tenant::Presence::kReturning)
       tenant.presence = Tenant::Presence::kSuspended;
@@ -79,7 +78,10 @@ asio::awaitable<void> LeasePatrol::Expire() {
   for (const LeaseRecord* lease : node_->records.LeasesOn(""))
     processes.insert_range(ProcessesOf(*lease));
   const std::set<ProcessKey> ended = co_await node_->host.FindEnded(std::move(processes));
-  const auto has_ended = [&](const ProcessKey& process) { return ended.contains(process); };
+  // The end of a suspended one counts once the suspender has seen it.
+  const auto has_ended = [&](const ProcessKey& process) {
+    return ended.contains(process) && node_->records.suspension(process) == nullptr;
+  };
   for (const LeaseRecord* lease : node_->records.LeasesOn("")) {
     if (lease->state == State::kPending) continue;
     const bool lives =
@@ -98,6 +100,8 @@ Async<> LeasePatrol::Tend(std::string gpu) {
   GK_CO_ASSIGN(const Room room, co_await node_->admission.Measure(gpu));
   co_await MeetHolders(*node_, *book_, room);
   ReportExcess(room);
+  if (std::ranges::any_of(room.leases, &LeaseRecord::must_fit_again))
+    GK_CO_TRY(co_await BookAgain(gpu));
   if (Clock::now() < std::max(start_ + kAgentGrace, next_hold_)) co_return Result<>();
   for (const LeaseRecord& lease : room.leases) {
     const LeaseRecord* current = book_->Current(lease);
@@ -129,13 +133,34 @@ void LeasePatrol::ReportExcess(const Room& room) {
 
 Async<> LeasePatrol::HoldAgain(LeaseRecord lease) {
   GK_CO_ASSIGN(const Cleanup turn, co_await node_->admission.TakeTurn(lease.gpu));
-  GK_CO_ASSIGN(const Room room, co_await node_->admission.Measure(lease.gpu));
-  if (const Shortage shortage = ToHoldAgain(room, lease); shortage.shortfall_bytes > 0) {
+  GK_CO_ASSIGN(Room room, co_await node_->admission.Measure(lease.gpu));
+  // The others that lack a hold are younger.
+  std::erase_if(room.leases, LacksHold);
+  if (const Shortage shortage = ToKeep(room, lease); shortage.shortfall_bytes > 0) {
     co_return FailWithShortage(
         shortage, std::format("Its memory was taken while the daemon was down. It needs {}",
                               FormatBytes(lease.size_bytes)));
   }
   co_return co_await book_->Hold(lease, room.memory.free_bytes);
+}
+
+Async<> LeasePatrol::BookAgain(std::string gpu) {
+  GK_CO_ASSIGN(const Cleanup turn, co_await node_->admission.TakeTurn(gpu));
+  GK_CO_ASSIGN(const Room room, co_await node_->admission.Measure(gpu));
+  // The youngest gives way first. The next round sees to the others.
+  const auto found = std::ranges::find_last_if(room.leases, &LeaseRecord::must_fit_again);
+  if (found.empty()) co_return Result<>();
+  const LeaseRecord& lease = found.front();
+  book_->Change(lease, [](LeaseRecord& changed) { changed.must_fit_again = false; });
+  const Shortage shortage = ToKeep(room, lease);
+  if (lease.state == State::kClaimed && shortage.shortfall_bytes > 0 &&
+      room.Use().at(lease.id) == 0) {
+    const std::string need =
+        std::format("Its holder ended while suspended, and others have the room. It needs {}",
+                    FormatBytes(lease.size_bytes));
+    book_->Fail(lease, FailWithShortage(shortage, need).error());
+  }
+  co_return Result<>();
 }
 
 }  // namespace gpukeeper

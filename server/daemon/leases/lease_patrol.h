@@ -23,6 +23,7 @@ class LeasePatrol {
   Async<> Tend(std::string gpu);
   void ReportExcess(const Room& room);
   Async<> HoldAgain(LeaseRecord lease);
+  Async<> BookAgain(std::string gpu);
 
   const Facilities* node_;
   LeaseBook* book_;

@@ -74,9 +74,12 @@ Async<RoomMaker::Survey> RoomMaker::FindSources(std::string gpu, LeaseRequest re
     }
   }
   std::erase_if(request.may_suspend, [&](const ProcessKey& key) {
-    return std::ranges::none_of(list.processes, [&](const ProcessStatus& process) {
-      return process.identity.key == key && !process.suspension;
-    });
+    const auto found = std::ranges::find_if(
+        list.processes, [&](const ProcessStatus& process) { return process.identity.key == key; });
+    if (found == list.processes.end()) return true;
+    if (found->suspension)
+      Note(survey.notes, key, {.message = "It is suspended already, or resuming."});
+    return found->suspension.has_value();
   });
   const auto check = [this](const ProcessKey& process) {
     return suspender_->CheckSuspend(process);

@@ -57,6 +57,8 @@ struct LeaseRecord {
   std::optional<uint64_t> held_bytes;
   // It is booked while its hold is being taken, but neither stored nor shown.
   bool tentative = false;
+  // Its booking may have lapsed for a suspended process, which has since ended.
+  bool must_fit_again = false;
 
   bool has_holder() const { return holder != Holder() || !members.empty(); }
   bool operator==(const LeaseRecord&) const = default;

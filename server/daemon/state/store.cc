@@ -34,7 +34,6 @@ Result<Value> Ask(const Database& database, const char* sql) {
 
 Result<> CreateSchema(const Database& database) {
   for (const char* statement : kSchema) GK_TRY(database.Run(statement));
-  GK_TRY(CreateJournalTables(database));
   GK_TRY(database.Run(std::format("PRAGMA application_id = {}", kApplicationId).c_str()));
   GK_TRY(database.Run(std::format("PRAGMA user_version = {}", Store::kSchemaVersion).c_str()));
   return {};

@@ -17,7 +17,11 @@ namespace gpukeeper {
 namespace {
 
 using State = SuspensionRecord::State;
-using Marks = std::map<ProcessKey, SuspensionMark>;
+
+struct Marks {
+  std::map<ProcessKey, SuspensionMark> found;
+  size_t unreadable = 0;
+};
 
 Result<std::optional<SuspensionMark>> ReadMark(pid_t pid) {
   GK_ASSIGN(const std::string maps, ReadTextFile(std::format("/proc/{}/maps", pid)));
@@ -31,10 +35,12 @@ Result<Marks> ReadAllMarks() {
        entry.increment(error)) {
     const std::optional<pid_t> pid = ParseNumber<pid_t>(entry->path().filename().native());
     if (!pid) continue;
-    const std::optional<SuspensionMark> mark = ReadMark(*pid).value_or(std::nullopt);
+    const Result<std::optional<SuspensionMark>> read = ReadMark(*pid);
+    if (!read && read.error().reason != Reason::kNotFound) ++marks.unreadable;
+    const std::optional<SuspensionMark> mark = read.value_or(std::nullopt);
     if (!mark) continue;
     if (const Result<ProcessIdentity> process = ReadStat("/proc", {*pid}))
-      marks[process->key] = *mark;
+      marks.found[process->key] = *mark;
   }
   if (error) return Fail(Reason::kInternal, "Cannot list /proc: {}.", error.message());
   return marks;
@@ -95,26 +101,40 @@ asio::awaitable<bool> Recovery::IsSurelyUnmarked(ProcessKey process) {
   co_return mark && !mark->has_value();
 }
 
-Async<> Recovery::AdoptMarked() {
+Async<std::string> Recovery::AdoptMarked() {
   GK_CO_TRY(co_await node_->inventory.Attached());
   GK_CO_TRY(co_await node_->host.CheckPids());
   GK_CO_ASSIGN(const Marks marks,
                co_await thread_.RunWithin(std::chrono::seconds(60), [] { return ReadAllMarks(); }));
-  Result<> adopted;
-  for (const auto& [process, mark] : marks) {
-    const Result<> one = co_await Adopt(process, mark);
-    if (!one && one.error().reason != Reason::kNotFound) adopted = one;
+  Result<std::string> missed;
+  if (marks.unreadable > 0) {
+    missed = std::format("{} processes cannot be read, which takes root and CAP_SYS_PTRACE.",
+                         marks.unreadable);
   }
-  co_return adopted;
+  for (const auto& [process, mark] : marks.found) {
+    if (node_->inventory.KnownUuid(mark.gpu) != mark.gpu) {
+      if (missed)
+        missed = std::format("Process {} is marked for a GPU that is not here.", process.pid);
+      continue;
+    }
+    const Result<> adopted = co_await Adopt(process, mark);
+    if (!adopted && adopted.error().reason != Reason::kNotFound)
+      missed = std::unexpected(adopted.error());
+  }
+  co_return missed;
 }
 
 Async<> Recovery::Adopt(ProcessKey process, SuspensionMark mark) {
   const auto is_known = [&] { return node_->records.suspension(process) != nullptr; };
-  if (is_known() || node_->inventory.KnownUuid(mark.gpu) != mark.gpu) co_return Result<>();
+  if (is_known()) co_return Result<>();
   Checkpointer driver(*node_, process);
   GK_CO_ASSIGN(const cuda::CheckpointState state,
                co_await driver.Take(cuda::CheckpointStep::kState));
-  if (is_known() || state == cuda::CheckpointState::kRunning) co_return Result<>();
+  if (is_known()) co_return Result<>();
+  if (state == cuda::CheckpointState::kRunning) {
+    co_await RemoveMark(*node_, process);
+    co_return Result<>();
+  }
   // Why it was suspended is lost, so nobody would come to resume it.
   BeginSuspension(*node_, {.process = process,
                            .state = State::kResuming,

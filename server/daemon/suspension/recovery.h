@@ -17,8 +17,9 @@ class Recovery {
   // is the error that left it in doubt. If this fails, it stays in doubt.
   Async<> Settle(ProcessKey process, std::optional<Error> cause);
 
-  // Gives a record, due now, to each frozen process that wears a mark and has none.
-  Async<> AdoptMarked();
+  // Gives a record, due now, to each frozen process that wears a mark and has none. Returns
+  // a sentence on what it may have missed, if anything.
+  Async<std::string> AdoptMarked();
 
  private:
   // A process is marked before it is locked, and loses the mark only by running again or by exec.

@@ -39,15 +39,41 @@ Async<uint64_t> ReadSize(const Attempt& attempt) {
   co_return use.second;
 }
 
+// Its agent checks its cgroup, which others of its pod may be about to fill too.
+Async<> CheckPodCanTake(const Attempt& attempt, uint64_t bytes) {
+  std::map<pid_t, uint64_t> under_way;
+  for (const auto& [other, suspension] : attempt.node.records.journal().suspensions) {
+    if (suspension.state == SuspensionRecord::State::kSuspending)
+      under_way[other.pid] = suspension.size_bytes;
+  }
+  if (under_way.size() < 2) co_return Result<>();
+  std::map<pid_t, Lineage> lineages = co_await attempt.node.host.Trace(
+      under_way | std::views::keys | std::ranges::to<std::vector>());
+  for (const auto& [pid, size] : under_way) {
+    if (pid != attempt.process.pid &&
+        lineages[pid].pod_uid == lineages[attempt.process.pid].pod_uid)
+      bytes += size;
+  }
+  co_return co_await attempt.candidate.agent->Ask<void>(
+      attempt.candidate.gpu, wire::PrepareSuspendT{.bytes = bytes, .dry_run = true},
+      Clock::now() + Agent::kPatience);
+}
+
 // Leaves the facts for resuming both in the process and on the disk, and only then locks it.
 Async<> Lock(Attempt& attempt, uint64_t bytes) {
   Agent& agent = *attempt.candidate.agent;
+  SetFrozen(attempt, false, bytes);
   GK_CO_TRY(CheckHostCanTake(attempt.node, attempt.process, bytes));
+  GK_CO_TRY(co_await CheckPodCanTake(attempt, bytes));
   GK_CO_TRY(co_await agent.Ask<void>(attempt.candidate.gpu, wire::PrepareSuspendT{.bytes = bytes},
                                      Clock::now() + Agent::kPatience));
   SetFrozen(attempt, true, bytes);
   GK_CO_TRY(co_await agent.Drain());
-  GK_CO_TRY(co_await attempt.node.records.Saved().Wait(Clock::now() + kLongestWrite));
+  const Result<> saved = co_await attempt.node.records.Saved().Wait(Clock::now() + kLongestWrite);
+  if (!saved) {
+    co_return Fail(Reason::kStorageFailed,
+                   "No process is suspended while the state cannot be written. Check --state_dir.");
+  }
   GK_CO_TRY(attempt.check_wanted());
   attempt.may_be_locked = true;
   GK_CO_TRY(co_await attempt.driver.Take(kLock, attempt.options.lock_timeout));
@@ -63,7 +89,6 @@ Async<uint64_t> LockAtCheckedSize(Attempt& attempt) {
     if (bytes <= checked) co_return bytes;
     GK_CO_TRY(co_await attempt.driver.Take(kAbort));
     attempt.may_be_locked = false;
-    SetFrozen(attempt, false, bytes);
     checked = bytes;
   }
   co_return Fail(Reason::kBusy, "Process {} keeps allocating, and runs on. Try again later.",

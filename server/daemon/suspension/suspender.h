@@ -25,8 +25,13 @@ class Suspender {
   // Never ends. Recovers what a crash has left, and resumes what is due.
   Async<> Patrol();
 
-  // In place of Patrol. Tries once to resume every marked process, and returns each one's result.
-  Async<std::map<ProcessKey, Result<>>> ResumeAll();
+  struct Sweep {
+    std::map<ProcessKey, Result<>> results;
+    // Why there may be more.
+    std::string missed;
+  };
+  // In place of Patrol. Tries once to resume every marked process.
+  asio::awaitable<Sweep> ResumeAll();
 
   // Begins no further step, and waits for those under way.
   asio::awaitable<void> Shutdown();

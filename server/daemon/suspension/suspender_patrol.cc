@@ -68,7 +68,7 @@ void Suspender::Tend(const SuspensionRecord& suspension) {
 
 Async<> Suspender::AdoptMarked() {
   while (!stopping_) {
-    const Result<> adopted = co_await recovery_.AdoptMarked();
+    const Result<std::string> adopted = co_await recovery_.AdoptMarked();
     bell_.Ring();
     if (adopted) break;
     co_await Sleep(kScanRetry);
@@ -76,13 +76,12 @@ Async<> Suspender::AdoptMarked() {
   co_return Result<>();
 }
 
-Async<std::map<ProcessKey, Result<>>> Suspender::ResumeAll() {
-  const Result<> adopted = co_await recovery_.AdoptMarked();
-  std::map<ProcessKey, Result<>> results;
+asio::awaitable<Suspender::Sweep> Suspender::ResumeAll() {
+  const Result<std::string> missed = co_await recovery_.AdoptMarked();
+  Sweep sweep{.missed = missed ? *missed : missed.error().message};
   for (const ProcessKey& process : ProcessesIn(node_->records.journal()))
-    results[process] = co_await Resume(process, kNoDeadline);
-  GK_CO_TRY(adopted);
-  co_return results;
+    sweep.results[process] = co_await Resume(process, kNoDeadline);
+  co_return sweep;
 }
 
 }  // namespace gpukeeper

@@ -43,6 +43,14 @@ void Announce(const Facilities& node, const SuspensionRecord& suspension) {
                    .error = suspension.error});
 }
 
+Async<> TryRemoveMark(const Facilities& node, ProcessKey process) {
+  // The mark is a new suspension's by now.
+  if (node.records.suspension(process) != nullptr) co_return Result<>();
+  const std::shared_ptr<Agent> agent = node.agents.Find(process);
+  if (!agent) co_return FailWithNoAgent(process.pid);
+  co_return co_await agent->Ask<void>("", wire::EndSuspendT{}, Clock::now() + Agent::kPatience);
+}
+
 }  // namespace
 
 void BeginSuspension(const Facilities& node, const SuspensionRecord& suspension) {
@@ -68,10 +76,21 @@ asio::awaitable<void> EndSuspension(const Facilities& node, ProcessKey process,
     suspension.error = error;
   });
   node.records.EraseSuspension(process);
-  // A mark that stays does no harm, since the driver's word counts.
-  if (const std::shared_ptr<Agent> agent = node.agents.Find(process))
-    std::ignore =
-        co_await agent->Ask<void>("", wire::EndSuspendT{}, Clock::now() + Agent::kPatience);
+  co_await RemoveMark(node, process);
+}
+
+asio::awaitable<void> RemoveMark(const Facilities& node, ProcessKey process) {
+  const Result<> removed = co_await TryRemoveMark(node, process);
+  if (removed) co_return;
+  Spawn(node.loop, [&node, process]() -> Async<> {
+    constexpr int kMostTries = 30;
+    for (int tries = 0; tries < kMostTries; ++tries) {
+      co_await Sleep(std::chrono::milliseconds(500));
+      const Result<> later = co_await TryRemoveMark(node, process);
+      if (later) break;
+    }
+    co_return Result<>();
+  });
 }
 
 void ForgetEndedProcess(const Facilities& node, const ProcessKey& process) {
@@ -81,6 +100,11 @@ void ForgetEndedProcess(const Facilities& node, const ProcessKey& process) {
                    .gpu = suspension->gpu,
                    .message = std::format("Process {} ended while suspended.", process.pid),
                    .detail = ProcessIdentity{process}});
+  for (const LeaseRecord* lease : node.records.LeasesOn(suspension->gpu)) {
+    LeaseRecord changed = *lease;
+    changed.must_fit_again |= lease->members.contains(process);
+    node.records.Put(changed);
+  }
   node.records.EraseSuspension(process);
 }
 

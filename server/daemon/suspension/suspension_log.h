@@ -21,6 +21,10 @@ void ChangeSuspension(const Facilities& node, const ProcessKey& process,
 asio::awaitable<void> EndSuspension(const Facilities& node, ProcessKey process,
                                     std::optional<Error> error = {});
 
+// For a process that runs. A mark that stayed would vouch for a size that it may have outgrown. An
+// agent that is not connected is waited for in the background.
+asio::awaitable<void> RemoveMark(const Facilities& node, ProcessKey process);
+
 void ForgetEndedProcess(const Facilities& node, const ProcessKey& process);
 
 // Makes all that a lease has suspended due now.

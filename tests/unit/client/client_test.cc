@@ -88,7 +88,7 @@ TEST(Methods, AreNotRepeatedWhereThatWouldDoOrSaySomethingElse) {
   for (const auto& [method, repeat] : repeats) {
     const bool once = testing::Value(
         method, testing::MatchesRegex("(Clear|Delete|Reset|Trim|Prefetch|Probe|Reclaim).*"));
-    const std::string other = method.starts_with("Create") ? "IfNamed" : "Safe";
+    const std::string other = method.contains("Create") ? "IfNamed" : "Safe";
     EXPECT_EQ(repeat, once ? "Unsafe" : other) << method;
   }
 }
