@@ -8,11 +8,15 @@
 #include <atomic>
 #include <cerrno>
 #include <csignal>
+#include <filesystem>
 #include <iostream>
 #include <map>
 #include <string>
 #include <tuple>
 #include <vector>
+
+#include "absl/strings/str_split.h"
+#include "common/text.h"
 
 namespace gpukeeper::cli {
 namespace {
@@ -77,6 +81,21 @@ int BecomeCommand(std::vector<std::string> command) {
   return ReportCannotRun(command[0], errno);
 }
 
+int CheckProgram(const std::string& program) {
+  const std::string path = ReadVariable("PATH");
+  std::vector<std::string> folders = absl::StrSplit(path.empty() ? "/bin:/usr/bin" : path, ':');
+  if (program.contains('/')) folders = {""};
+  int error = ENOENT;
+  for (const std::string& folder : folders) {
+    const std::filesystem::path file = std::filesystem::path(folder) / program;
+    std::error_code unknown;
+    if (!std::filesystem::exists(file, unknown)) continue;
+    if (access(file.c_str(), X_OK) == 0 && !std::filesystem::is_directory(file, unknown)) return 0;
+    error = EACCES;
+  }
+  return ReportCannotRun(program, error);
+}
+
 int RunChild(std::vector<std::string> command,
              const std::map<std::string, std::string>& variables) {
   std::vector<std::string> environment;
@@ -94,10 +113,12 @@ int RunChild(std::vector<std::string> command,
     return ReportCannotRun(command[0], error);
   child = pid;
   DeliverEarlySignal();
-  // It is left unreaped, so that its pid cannot become another's while signals are passed on.
+  // It is reaped only once no signal goes to its pid, which may then become another's.
   siginfo_t end{};
   while (waitid(P_PID, pid, &end, WEXITED | WNOWAIT) != 0 && errno == EINTR) {
   }
+  child = -1;
+  waitpid(pid, nullptr, 0);
   constexpr int kSignalled = 128;
   return end.si_code == CLD_EXITED ? end.si_status : kSignalled + end.si_status;
 }

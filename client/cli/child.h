@@ -12,6 +12,9 @@ namespace gpukeeper::cli {
 // Returns only then.
 int BecomeCommand(std::vector<std::string> command);
 
+// 0 if the program is there to be run.
+int CheckProgram(const std::string& program);
+
 // Passes signals on to the command, and waits for it. One that a signal has ended gives 128 and the
 // signal's number. `variables` are added to the environment.
 int RunChild(std::vector<std::string> command, const std::map<std::string, std::string>& variables);

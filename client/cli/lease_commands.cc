@@ -135,12 +135,14 @@ void AddLeaseCommands(const Command& program) {
            "lease create --memory 4GiB --gpu 0 --reclaim --suspend 4242 --dry-run"},
           Create);
   create.app()
-      .add_option("LEASE", arguments->lease, "Its id, if you want to choose it")
+      .add_option(
+          "LEASE", arguments->lease,
+          "Its id, if you want to choose it. With --gpus they are LEASE-0, LEASE-1 and so on")
       ->type_name("");
   arguments->wish.AddOptions(create)->required();
   create.Duration(
       "--ttl", [arguments](std::chrono::milliseconds ttl) { arguments->ttl = ttl; },
-      "How long it lasts without a renewal or a live holder (default 60s)");
+      "How long it lasts without a renewal or a live holder, from 1s to 24h (default 60s)");
   AddHolderOptions(create.app(), *arguments);
   create.app().add_flag("-n,--dry-run", arguments->dry_run, "Only show the GPU and the plan");
 

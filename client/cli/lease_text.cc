@@ -15,10 +15,9 @@ namespace gpukeeper::cli {
 namespace {
 
 Cell StateOf(const v1::Lease& lease) {
-  const Color color = lease.state() == v1::Lease::FAILED ? Color::kRed
-                      : lease.has_error()                ? Color::kYellow
-                                                         : Color::kPlain;
-  return {InWords(v1::Lease::State_Name(lease.state())), color};
+  const std::string word = InWords(v1::Lease::State_Name(lease.state()));
+  if (lease.state() == v1::Lease::FAILED) return {word, Color::kRed};
+  return {word, lease.has_error() ? Color::kYellow : Color::kPlain};
 }
 
 Cell UseOf(const v1::Lease& lease) {

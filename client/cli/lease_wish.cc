@@ -16,7 +16,9 @@ CLI::Option* LeaseWish::AddOptions(const Command& command) {
     count = number;
   };
   command.Count("--gpus", set_count, "How many GPUs, NVLink peers first (default 1)")->needs(size);
-  app.add_option("-g,--gpu", gpus, "The GPUs to choose from, with commas between (default all)")
+  app.add_option("-g,--gpu", gpus,
+                 "The GPUs to choose from, with commas between (default all, or for run those in "
+                 "CUDA_VISIBLE_DEVICES)")
       ->type_name("GPU")
       ->delimiter(',')
       ->allow_extra_args(false)

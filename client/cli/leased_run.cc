@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cstdlib>
 #include <fstream>
 #include <iostream>
 #include <string>
@@ -16,7 +17,6 @@
 #include "absl/strings/str_split.h"
 #include "client/cli/child.h"
 #include "client/cli/lease_text.h"
-#include "common/text.h"
 #include "common/units.h"
 
 namespace gpukeeper::cli {
@@ -53,6 +53,22 @@ void NameSelfIfKnown(Invocation& cli, v1::BatchCreateLeasesRequest& request) {
   const absl::Status status = cli.client().BatchCreateLeases(trial).status();
   if (absl::IsNotFound(status) || ErrorReason(status) == "UNTRUSTED_PID")
     request.mutable_lease()->clear_holder();
+}
+
+// Empty for all.
+absl::StatusOr<std::vector<std::string>> VisibleGpus(Invocation& cli) {
+  // NOLINTNEXTLINE(concurrency-mt-unsafe): no thread changes the environment.
+  const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
+  if (visible == nullptr) return std::vector<std::string>();
+  std::vector<std::string> gpus = absl::StrSplit(visible, ',', absl::SkipWhitespace());
+  if (gpus.empty())
+    return absl::InvalidArgumentError("CUDA_VISIBLE_DEVICES is empty. Unset it, or give --gpu.");
+  for (const std::string& gpu : gpus) {
+    const absl::Status found = cli.FindGpu(gpu).status();
+    if (absl::IsNotFound(found))
+      return absl::NotFoundError(std::format("CUDA_VISIBLE_DEVICES: {}", found.message()));
+  }
+  return gpus;
 }
 
 bool CouldEverFit(Invocation& cli, const v1::BatchCreateLeasesRequest& request) {
@@ -93,7 +109,7 @@ absl::StatusOr<Handles> Lease(Invocation& cli, const v1::BatchCreateLeasesReques
   absl::StatusOr<Handles> leases = Create(cli, request);
   if (leases.ok() || wait.count() == 0 || !MayPass(leases.status()) || !CouldEverFit(cli, request))
     return leases;
-  Say(std::format("{} Waiting up to {}.", leases.status().message(), FormatDuration(wait)));
+  Say(std::format("Waiting up to {}. {}", FormatDuration(wait), leases.status().message()));
   // Dry runs leave no trail in the history.
   v1::BatchCreateLeasesRequest trial = request;
   trial.set_validate_only(true);
@@ -109,8 +125,9 @@ absl::StatusOr<Handles> Lease(Invocation& cli, const v1::BatchCreateLeasesReques
 
 absl::StatusOr<int> RunLeased(Invocation& cli, LeaseWish wish, std::chrono::milliseconds wait,
                               std::vector<std::string> command) {
-  if (wish.gpus.empty())
-    wish.gpus = absl::StrSplit(ReadVariable("CUDA_VISIBLE_DEVICES"), ',', absl::SkipWhitespace());
+  if (wish.gpus.empty()) {
+    ABSL_ASSIGN_OR_RETURN(wish.gpus, VisibleGpus(cli));
+  }
   ABSL_ASSIGN_OR_RETURN(v1::BatchCreateLeasesRequest request, wish.ToRequest(cli));
   request.mutable_lease()->mutable_ttl()->set_seconds(kTtl.count());
   NameSelfIfKnown(cli, request);

@@ -148,7 +148,9 @@ int Main(std::vector<std::string> words) {
   }
   if (run.chosen() && !run.leases()) return BecomeCommand(line.command);
   if (run.chosen()) {
-    int code = 0;
+    // First, so that a typo makes no room at others' cost.
+    int code = CheckProgram(line.command[0]);
+    if (code != 0) return code;
     const absl::Status status = Run(run.Leased(line.command, code), options);
     return status.ok() ? code : Report(status, options.json);
   }

@@ -1,9 +1,12 @@
 #include "client/cli/run_command.h"
 
+#include <algorithm>
 #include <filesystem>
 #include <format>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
 #include "client/cli/leased_run.h"
 #include "common/permissions.h"
 #include "common/text.h"
@@ -19,6 +22,15 @@ constexpr const char* kAllow = "GPUKEEPER_ALLOW";
 void Set(const char* name, const std::string& value) {
   // NOLINTNEXTLINE(concurrency-mt-unsafe): no other thread has been started.
   if (!value.empty()) setenv(name, value.c_str(), 1);
+}
+
+bool AreTokens(const std::string& text) {
+  constexpr size_t kTokenLength = 32;
+  const std::vector<std::string> tokens =
+      absl::StrSplit(text, absl::ByAnyChar(", \n"), absl::SkipEmpty());
+  return std::ranges::all_of(tokens, [](const std::string& token) {
+    return token.size() == kTokenLength && std::ranges::all_of(token, absl::ascii_isxdigit);
+  });
 }
 
 std::string FindAgent() {
@@ -73,6 +85,11 @@ void RunCommand::SetEnvironment(const std::vector<std::string>& command,
     throw CLI::ValidationError(std::format("'{}' cannot be allowed. Give any of {}",
                                            parsed.unknown[0],
                                            absl::StrJoin(kPermissionNames, ", ")));
+  }
+  // A lease's id in its place would leave the job shut out by its own hold.
+  if (!leases() && !AreTokens(ReadVariable("GPUKEEPER_LEASE"))) {
+    throw CLI::ValidationError(
+        "GPUKEEPER_LEASE", "give the tokens that 'gpukeeper lease create' printed, not the ids");
   }
   Set(kInjection, FindAgent());
   Set(kAllow, allow);

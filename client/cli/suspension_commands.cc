@@ -4,6 +4,7 @@
 #include <string>
 
 #include "client/cli/command.h"
+#include "client/cli/device_text.h"
 #include "client/cli/process_names.h"
 #include "common/units.h"
 #include "google/protobuf/util/time_util.h"
@@ -20,21 +21,35 @@ struct Arguments {
   bool dry_run = false;
 };
 
+std::string ReturnOf(const v1::Process& process) {
+  const v1::Suspension& suspension = process.suspension();
+  if (suspension.has_due_time()) return "It is due back at " + TimeOf(suspension.due_time()) + ".";
+  if (suspension.lease().empty())
+    return std::format("'gpukeeper resume {}' resumes it.", process.pid());
+  return "It is due back when lease " + IdOf(suspension.lease()) + " ends.";
+}
+
 absl::Status Suspend(Invocation& cli, const Arguments& arguments) {
   v1::SuspendProcessRequest request = arguments.suspend;
-  ABSL_ASSIGN_OR_RETURN(*request.mutable_name(), FindProcess(cli, arguments.process));
+  v1::GetProcessRequest lookup;
+  lookup.set_name(ProcessName(arguments.process));
+  ABSL_ASSIGN_OR_RETURN(const v1::Process before,
+                        Invocation::Await(cli.client().AsyncGetProcess(lookup)));
+  request.set_name(before.name());
   request.set_validate_only(arguments.dry_run);
   return cli.Print(cli.client().AsyncSuspendProcess(request), [&](const auto& response) {
     const std::string pid = PidIn(request.name());
     const std::string sizes =
         std::format("{} of caches released, {} on the host", FormatBytes(response.released_bytes()),
                     FormatBytes(response.moved_bytes()));
-    if (arguments.dry_run) {
+    if (before.has_suspension()) {
+      std::cout << std::format("Process {} was suspended already, and nothing has changed.\n", pid);
+    } else if (arguments.dry_run) {
       std::cout << std::format("Process {} can be suspended: about {}.\n", pid, sizes);
     } else {
-      std::cout << std::format(
-          "Process {0} is suspended: {1}.\n'gpukeeper resume {0}' resumes it.\n", pid, sizes);
+      std::cout << std::format("Process {} is suspended: {}.\n", pid, sizes);
     }
+    if (response.process().has_suspension()) std::cout << ReturnOf(response.process()) << '\n';
   });
 }
 

@@ -120,7 +120,7 @@ void PrintEvent(const v1::Event& event, const Labels& labels) {
   const bool bad = event.xid().is_fault() || event.has_error() ||
                    (event.has_health() && !event.health().schedulable());
   std::cout << TimeOf(event.time())
-            << Render(std::format("  {:<6} {:<15}  ", gpu.empty() ? "node" : "GPU " + gpu,
+            << Render(std::format("  {:<6} {:<21}  ", gpu.empty() ? "node" : "GPU " + gpu,
                                   WordFor(event.kind())),
                       stdout)
             << Render({event.message(), bad ? Color::kRed : Color::kPlain}, stdout) << '\n';

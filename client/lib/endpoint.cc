@@ -65,7 +65,7 @@ ErrorInfo ReadErrorInfo(const std::string& status) {
 }
 
 absl::Status DaemonsError(absl::StatusCode code, const std::string& message, ErrorInfo info) {
-  const absl::Status error = MakeError(code, message, info.reason, info.metadata["driver_error"]);
+  absl::Status error = MakeError(code, message, info.reason, info.metadata["driver_error"]);
   MemoryShortage shortage;
   if (absl::SimpleAtoi(info.metadata["available_bytes"], &shortage.available_bytes) &&
       absl::SimpleAtoi(info.metadata["shortfall_bytes"], &shortage.shortfall_bytes))

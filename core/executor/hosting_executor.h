@@ -38,7 +38,7 @@ class HostingExecutor {
   Result<ContextInfo> Prepare(const std::string& uuid);
   // Sends the descriptor to the daemon, and keeps no copy.
   Result<> Hold(const std::string& uuid, uint64_t bytes);
-  Result<cuda::CheckpointState> Checkpoint(const wire::CheckpointT& call);
+  static Result<cuda::CheckpointState> Checkpoint(const wire::CheckpointT& call);
   Result<> LoadDriver();
 
   std::unique_ptr<cuda::Driver> driver_;

@@ -41,7 +41,7 @@ struct Parts {
   PropertyCache properties{loop, node.launcher};
   ContextRegistry contexts{loop, node.launcher, node.admission, options.contexts};
   HealthReporter reporter{node.inventory, node.sampler, node.events};
-  ProcessTracker tracker{node.sampler, node.host, node.events};
+  ProcessTracker tracker{node.sampler, node.records, node.host, node.events};
   Prober prober{loop, node.inventory, node.admission, node.launcher, node.records};
   DriverSwitch driver_switch{node.inventory, node.records, node.launcher, contexts, prober};
   NodeView view{node.inventory, node.sampler, properties, contexts, options.node_name, instance_id};

@@ -28,7 +28,12 @@ asio::awaitable<bool> ResumeAndReport(Node& node) {
 Result<> Run(const DaemonOptions& options) {
   GK_ASSIGN(std::filesystem::path worker, FindWorker());
   // A daemon could grant the room that a restore counts on.
-  GK_ASSIGN(const RuntimeDir runtime_dir, RuntimeDir::Claim(options.runtime_dir));
+  const Result<RuntimeDir> runtime_dir = RuntimeDir::Claim(options.runtime_dir);
+  if (!runtime_dir && runtime_dir.error().reason == Reason::kInUse) {
+    return Fail(Reason::kInUse, "A daemon is running in {}. Use 'gpukeeper resume --all'.",
+                options.runtime_dir.native());
+  }
+  if (!runtime_dir) return std::unexpected(runtime_dir.error());
   GK_ASSIGN(Store store, Store::InMemory());
   Node node{{.worker = std::move(worker), .host = options.host}, std::move(store)};
   asio::signal_set stop_signals(node.loop, SIGTERM, SIGINT);

@@ -218,6 +218,7 @@ def test_every_command_has_examples_that_work(cli, package, daemon, api, tmp_pat
                     api.DeleteContext(name=context.name)
             for lease in api.ListLeases().leases:
                 api.DeleteLease(name=lease.name)
+            api.UncordonDevice(name="devices/0")
             if line.startswith("lease"):
                 api.lease(GIB, lease_id="train")
             if not line.startswith("driver"):

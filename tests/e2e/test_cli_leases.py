@@ -47,6 +47,7 @@ def test_suspend_and_resume(cli, api, start_job):
     jobs = [start_job(GPUKEEPER_ALLOW="suspend") for _ in range(2)]
     for job in jobs:
         assert "is suspended" in cli(f"suspend {job.pid} --for 1h")
+    assert "nothing has changed.\nIt is due back at" in cli(f"suspend {jobs[0].pid} --for 1s")
     assert cli("processes").count("suspended") == 2
     assert "Due back" in cli(f"processes {jobs[0].pid}")
     lease = api.lease(10 * GIB)
@@ -113,6 +114,9 @@ def test_runs_lease_outlasts_a_restart_of_the_daemon(cli, daemon, start_daemon, 
 
 def test_run_explains_mistakes_and_leaves_no_lease(cli, api, daemon):
     assert "Could not run" in cli.fails("run --memory 1GiB -- no-such-program", 127)
+    assert "Could not run" in cli.fails("run --memory 1GiB -- /etc/passwd", 126)
+    assert not api.events("LEASE_CHANGED")
+    assert "but is 360000s" in cli.fails("lease create -m 1GiB --ttl 100h", 2)
     assert "--memory" in cli.fails("run --gpus 2 -- true", 2)
     assert "above 0" in cli.fails("run --memory 0 -- true", 2)
     assert "api.sock" in cli.fails(f"-s {daemon.address} run --memory 1GiB -- true", 2)
@@ -128,3 +132,22 @@ def test_run_outwaits_a_slow_suspension_and_the_job_returns(cli, api, machine, s
         machine.fault(0, "none")
         assert f"Made room: suspend {job.pid}" in run.stderr.read().decode()
     assert (run.returncode, job("holds(data)")) == (0, True)
+
+
+@pytest.mark.parametrize(
+    ("variables", "options", "code", "saying"),
+    [
+        ({"CUDA_VISIBLE_DEVICES": ""}, ["-m", "1GiB"], 2, "is empty"),
+        ({"CUDA_VISIBLE_DEVICES": "7"}, ["-m", "1GiB"], 4, "CUDA_VISIBLE_DEVICES: No GPU"),
+        ({"GPUKEEPER_LEASE": "train"}, [], 2, "not the ids"),
+    ],
+)
+def test_run_explains_a_bad_variable(package, daemon, variables, options, code, saying):
+    run = [package.cli, "-s", daemon.socket, "run", *options, "true"]
+    done = subprocess.run(run, env=os.environ | variables, capture_output=True, text=True)
+    assert (done.returncode, saying in done.stderr) == (code, True), done.stderr
+
+
+def test_a_batchs_id_leads_to_its_leases(cli):
+    cli("lease create pair -m 1GiB --gpus 2")
+    assert "such as pair-0" in cli.fails("lease delete pair", 4)

@@ -8,6 +8,7 @@ import sqlite3
 from support import GIB, MIB, wait_until
 from support.api import ApiError, at_once, enum_name, refused
 from support.job import START, Job
+from support.pod import seeing
 
 POD = "0f8fad5b-d9cb-469f-a165-70867728950e"
 
@@ -172,6 +173,17 @@ def test_a_claim_frees_the_memory_before_it_returns(api, machine, start_job):
         api.ClaimLease(name=lease.name, holder={"pod_uid": POD.replace("0", "1")})
 
 
+def test_a_pods_agent_claims_without_a_token(machine, start_daemon, new_folder):
+    folder = new_folder()
+    (folder / "cgroup").write_text(f"0::/kubepods/burstable/pod{POD}/{'5d' * 32}\n")
+    with Job(machine, folder / "agent/agent.sock") as job:
+        in_a_pod = seeing(machine, {f"/proc/{job.pid}/cgroup": folder / "cgroup"})
+        api = start_daemon(in_a_pod, folder=folder).admin
+        lease = api.lease(10 * GIB, holder={"pod_uid": POD})
+        assert job(f"{START}; fits(9 * GIB)")
+        assert (api.lease_state(lease), api.available()) == ("CLAIMED", 0)
+
+
 def test_a_wrong_token_claims_nothing(api, start_job):
     lease = api.lease(6 * GIB)
     assert not start_job(GPUKEEPER_LEASE="0" * len(lease.token))("fits(5 * GIB)")
@@ -282,7 +294,7 @@ def test_bad_requests_are_explained(api):
     ]:
         with refused("INVALID_ARGUMENT", saying=saying):
             getattr(api, method)(**fields)
-    with refused("OUT_OF_RANGE", saying="there are 3"):
+    with refused("OUT_OF_RANGE", saying="of only 3"):
         batch(api, GIB, 4)
     assert not api.ListLeases().leases
 

@@ -11,6 +11,7 @@ from support.api import outcome, refused
 from support.cli import Cli
 from support.daemon import private_flags
 from support.job import START
+from support.pod import seeing
 
 
 @pytest.fixture
@@ -43,14 +44,8 @@ def test_a_pod_is_named_from_its_cgroup_and_the_log_folders(
     (tmp_path / f"pods/ml-team_train-0_{uid}").mkdir(parents=True)
     (tmp_path / "cgroup").write_text(f"0::/kubepods/burstable/pod{uid}/{container}\n")
     with machine.workload() as job:
-        # Only the daemon sees this file in place of the kernel's.
-        script = f'mount --bind {tmp_path}/cgroup /proc/{job.pid}/cgroup && exec "$@"'
-        prefix = ["unshare", "--map-root-user", "--mount", "sh", "-c", script, "sh"]
-        if subprocess.run([*prefix, "true"], capture_output=True).returncode != 0:
-            pytest.skip("this machine allows no mount namespace")
-        on_node = machine.command
-        machine.command = lambda *words: [*prefix, *on_node(*words)]
-        daemon = start_daemon(machine, f"--pod_logs_dir={tmp_path}/pods")
+        in_a_pod = seeing(machine, {f"/proc/{job.pid}/cgroup": tmp_path / "cgroup"})
+        daemon = start_daemon(in_a_pod, f"--pod_logs_dir={tmp_path}/pods")
         (process,) = daemon.viewer.ListProcesses().processes
         assert (process.container_id, process.pod_uid) == (container, uid)
         assert (process.pod_namespace, process.pod_name) == ("ml-team", "train-0")

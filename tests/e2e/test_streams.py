@@ -98,6 +98,8 @@ def test_every_call_that_changes_something_takes_a_reason(package):
     for name, method in package.methods.items():
         if method.full_name.startswith("gpukeeper."):
             reads = name.startswith(("Get", "List", "Read", "Watch"))
+            # Renewals would drown the history.
+            reads |= name == "RenewLease"
             assert ("reason" in method.input_type.fields_by_name) != reads, name
 
 

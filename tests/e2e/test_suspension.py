@@ -10,7 +10,8 @@ import pytest
 from support import GIB, MIB, wait_until
 from support.api import at_once, enum_name, outcome, refused
 from support.daemon import is_running, process_state, resume_all
-from support.job import START, harmless_calls
+from support.job import START, Job, harmless_calls
+from support.pod import seeing
 
 FILL = f"{START}; data = filled(GIB); cache(GIB)"
 
@@ -57,6 +58,40 @@ def test_a_job_that_could_come_to_harm_is_refused_untouched(
         assert (error.reason, saying in error.message) == (refusal, True), error
     assert (machine.used_bytes(), api.job_history()) == (used, [])
     assert job("holds(data)")
+
+
+def test_a_job_that_the_host_has_no_room_for_is_refused(machine, start_daemon, tmp_path):
+    (tmp_path / "meminfo").write_text(f"MemAvailable: {2 * GIB // 1024} kB\n")
+    daemon = start_daemon(seeing(machine, {"/proc/meminfo": tmp_path / "meminfo"}))
+    with Job(machine, daemon.agent_socket, GPUKEEPER_ALLOW="suspend") as job:
+        job(FILL)
+        with refused("FAILED_PRECONDITION", "NOT_SUSPENDABLE", saying="three quarters"):
+            daemon.admin.suspend(job)
+        job("call('cuMemFree_v2', data)")
+        assert daemon.admin.suspend(job, validate_only=True).released_bytes == GIB
+
+
+def test_jobs_stay_within_their_cgroups_limit_alone_and_together(daemon, api, machine, tmp_path):
+    (tmp_path / "cgroup").write_text("0::/\n")
+    (tmp_path / "memory.max").write_text(f"{GIB}\n")
+    limited = seeing(machine, {"/proc/$$/cgroup": tmp_path / "cgroup", "/sys/fs/cgroup": tmp_path})
+    with (
+        Job(limited, daemon.agent_socket, GPUKEEPER_ALLOW="suspend") as first,
+        Job(limited, daemon.agent_socket, GPUKEEPER_ALLOW="suspend") as second,
+    ):
+        first(FILL)
+        second(FILL)
+        with refused("FAILED_PRECONDITION", "NOT_SUSPENDABLE", saying="memory limit"):
+            api.suspend(first)
+        assert api.job_history() == []
+
+        (tmp_path / "memory.max").write_text(f"{2 * GIB}\n")
+        suspension = stall_in_the_checkpoint(api, machine, first)
+        with refused("FAILED_PRECONDITION", "NOT_SUSPENDABLE", saying="memory limit"):
+            api.suspend(second)
+        machine.fault(0, "none")
+        suspension.result()
+        api.ResumeProcess(name=first.name)
 
 
 def test_a_job_on_mig_is_refused(api, machine, start_job):
@@ -134,6 +169,33 @@ def test_a_job_that_the_driver_breaks_is_reported_until_it_ends(daemon, api, mac
     wait_until(lambda: not daemon.metric("suspension_failed"))
 
 
+def test_a_restore_that_breaks_the_job_says_so(api, machine, job):
+    api.suspend(job)
+    machine.fault(0, "checkpoint-breaks")
+    with refused("FAILED_PRECONDITION", "CONTEXT_FAILED", saying="must be restarted"):
+        api.ResumeProcess(name=job.name)
+    assert api.job_history()[-2:] == ["RESUMING", "FAILED"]
+    job.kill()
+
+
+def test_a_job_that_grows_until_it_is_locked_gets_all_of_its_room_back(api, job):
+    job("""import time
+def grow():
+    if free_bytes() > 6 * GIB: filled(192 * MIB)
+    time.sleep(0.01)
+growing = Repeating(grow)""")
+
+    def suspended():
+        done = outcome(api.suspend, job=job)
+        assert getattr(done, "reason", "BUSY") == "BUSY", done
+        return getattr(done, "moved_bytes", None)
+
+    size = wait_until(suspended)
+    api.lease((10 * GIB - size - 128 * MIB) // (2 * MIB) * (2 * MIB))
+    api.ResumeProcess(name=job.name)
+    assert job("growing.stop() > 0 and holds(data)")
+
+
 def test_a_worker_that_dies_in_a_step_leaves_the_job_running(daemon, api, machine, job):
     suspension = stall_in_the_checkpoint(api, machine, job)
     for worker in daemon.workers():
@@ -197,7 +259,7 @@ def test_resume_all_says_whom_it_leaves(daemon, start_daemon, simulate, machine,
         assert (was_well, text in log) == (well, True), log
 
     daemon.admin.suspend(job)
-    says(str(daemon.folder), well=False)
+    says("gpukeeper resume --all", well=False)
     assert (machine.used_bytes(), daemon.stop()) == (0, 0)
     says("a GPU that is not here", well=False, on=simulate())
     neighbour = start_job(f"{START}; filled(9 * GIB)", agent=False)
@@ -274,8 +336,14 @@ def test_what_another_tool_does_is_respected_and_noticed(api, job, start_job):
     assert api.job_history() == ["SUSPENDING", "SUSPENDED", "RUNNING"]
 
 
-def test_a_job_that_ends_while_suspended_is_forgotten(daemon, api, job):
-    api.suspend(job)
+def test_a_job_has_ended_only_once_it_has_and_is_then_forgotten(daemon, api, job):
+    wait_until(lambda: api.events("PROCESS_STARTED"))
+    for _ in range(2):
+        api.ResumeProcess(name=job.name)
+        api.suspend(job)
+        assert api.GetDevice(name="devices/0").memory.used_bytes == 0
+    assert len(api.events("PROCESS_STARTED", "PROCESS_ENDED")) == 1
     job.kill()
+    assert len(wait_until(lambda: api.events("PROCESS_ENDED"))) == 1
     wait_until(lambda: not daemon.metric("suspension_bytes"))
     assert not api.ListProcesses().processes

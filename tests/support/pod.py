@@ -16,15 +16,30 @@ CHART_CAPABILITIES = ["SYS_PTRACE", "DAC_OVERRIDE"]
 NOBODY = 65534
 
 
+def wrapped(machine, prefix):
+    """The machine, with each of its commands run through another."""
+    return SimpleNamespace(
+        package=machine.package,
+        daemon_flags=machine.daemon_flags,
+        command=lambda *words: [*prefix, *machine.command(*words)],
+    )
+
+
+def seeing(machine, stand_ins):
+    """The machine, for programs that are to find other files at some paths."""
+    mounts = [f"mount --bind {source} {path}" for path, source in stand_ins.items()]
+    script = " && ".join([*mounts, 'exec "$@"'])
+    prefix = ["unshare", "--map-root-user", "--mount", "sh", "-c", script, "sh"]
+    if subprocess.run([*prefix, "true"], capture_output=True).returncode != 0:
+        pytest.skip("this machine allows no mount namespace")
+    return wrapped(machine, prefix)
+
+
 def with_the_charts_capabilities(machine):
     """The machine, for a daemon that is to have no others."""
     kept = ",".join(["-all", *(f"+{name.lower()}" for name in CHART_CAPABILITIES)])
     confine = ["setpriv", f"--bounding-set={kept}", "--inh-caps=-all", "--no-new-privs"]
-    return SimpleNamespace(
-        package=machine.package,
-        daemon_flags=machine.daemon_flags,
-        command=lambda *words: [*confine, *machine.command(*words)],
-    )
+    return wrapped(machine, confine)
 
 
 @contextlib.contextmanager

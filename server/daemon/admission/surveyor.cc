@@ -65,14 +65,16 @@ Async<Room> Surveyor::Read(Gpu& gpu, bool with_tenants) {
   if (before.empty()) co_return room;
   GK_CO_ASSIGN(nvml::Processes after, co_await ReadProcessesIfAble(gpu));
   for (const auto& [pid, use] : before)
-    room.tenants.push_back({{{pid}}, std::min(use.bytes, after[pid].bytes).value_or(0)});
+    room.tenants.push_back(
+        {{{pid}}, std::min(use.bytes.value_or(0), after[pid].bytes.value_or(0))});
   co_return room;
 }
 
 // One that is there already only ever changes to returning.
 void Surveyor::AddSuspended(const std::string& gpu, std::vector<Tenant>& tenants) const {
   using State = SuspensionRecord::State;
-  for (const auto& [process, suspension] : records_->journal().suspensions) {
+  for (const SuspensionRecord& suspension : records_->journal().suspensions | std::views::values) {
+    const ProcessKey& process = suspension.process;
     if (suspension.gpu != gpu || !suspension.frozen || suspension.state == State::kFailed) continue;
     const bool returning = suspension.state == State::kResuming || suspension.IsDue(Clock::now());
     if (!returning && suspension.state != State::kSuspended) continue;

@@ -50,8 +50,8 @@ std::optional<Error> ErrorOf(const Result<const Message*>& outcome) {
 }
 
 // Viewers read the history, and may read neither a buffer's contents nor a token.
-void Redact(
-    Message& message) {  // NOLINT(misc-no-recursion): no message of the API contains itself.
+// NOLINTNEXTLINE(misc-no-recursion): no message of the API contains itself.
+void Redact(Message& message) {
   const google::protobuf::Reflection& reflection = *message.GetReflection();
   for (const FieldDescriptor* field : FieldsSetIn(message)) {
     if (field->type() == FieldDescriptor::TYPE_BYTES || field->options().debug_redact()) {

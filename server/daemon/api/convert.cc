@@ -118,7 +118,7 @@ Result<std::chrono::nanoseconds> DurationWithin(std::string_view field,
     return whole + part;
   return Fail(Reason::kInvalidArgument, "{} must be from {} to {}, but is {}.", field,
               FormatDuration(least), FormatDuration(most),
-              std::chrono::duration<double>(whole) + part);
+              std::chrono::duration<double>(whole) + std::chrono::duration<double>(part));
 }
 
 v1::Context ToProto(const HostedContext::Status& status) {

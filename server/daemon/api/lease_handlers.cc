@@ -80,7 +80,7 @@ Async<std::vector<v1::Lease>> Create(const Call& call, const Request& message,
         ParseName(request.batch_id.empty() ? "lease.device" : "devices", device, kDeviceForm));
     GK_CO_ASSIGN(const std::string uuid, co_await call.inventory.FindUuid(name.root));
     if (!request.devices.insert(uuid).second)
-      co_return Fail(Reason::kInvalidArgument, "devices names {} twice.", uuid);
+      co_return Fail(Reason::kInvalidArgument, "Device {} is listed twice.", uuid);
   }
   GK_CO_ASSIGN(request.holder, co_await Resolve(call, request.holder));
   GK_CO_ASSIGN(const Leases leases, co_await call.grantor.Create(request, call.deadline));

@@ -60,7 +60,8 @@ Result<> CheckCanJoin(const LeaseRecord& lease, const Holder& holder) {
   if (lease.state == State::kPending)
     return Fail(Reason::kBusy, "Lease {} is still waiting for room. Try again later.", lease.id);
   if (holder == Holder() && !lease.has_holder())
-    return Fail(Reason::kInvalidArgument, "holder is required, since lease {} has none.", lease.id);
+    return Fail(Reason::kInvalidArgument,
+                "holder is required, since lease {} has none. Name a process or a pod.", lease.id);
   if (!holder.pod_uid.empty() && !lease.holder.pod_uid.empty() &&
       holder.pod_uid != lease.holder.pod_uid)
     return Fail(Reason::kInUse, "Lease {} belongs to pod {}.", lease.id, lease.holder.pod_uid);

@@ -47,6 +47,11 @@ const LeaseRecord* LeaseBook::Current(const LeaseRecord& lease) const {
 Result<LeaseRecord> LeaseBook::Find(const std::string& id) const {
   const LeaseRecord* lease = node_->records.lease(id);
   if (lease != nullptr && !lease->tentative) return *lease;
+  for (const LeaseRecord* part : node_->records.LeasesOn("")) {
+    if (part->batch_id != id) continue;
+    return gpukeeper::Fail(Reason::kNotFound, "{} is a batch. Name each of its leases, such as {}.",
+                           Quoted(id), part->id);
+  }
   return gpukeeper::Fail(Reason::kNotFound, "There is no lease {}. It may have expired.",
                          Quoted(id));
 }

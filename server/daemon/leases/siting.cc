@@ -37,6 +37,9 @@ Result<std::vector<RoomStep>> StepsAt(const Facilities& node, const Site& site, 
       FailWithShortage(site.room->ToGrant(lease),
                        std::format("The lease needs {} of GPU {}", FormatBytes(lease.size_bytes),
                                    LabelOf(node, site.gpu)));
+  const nvml::Memory& memory = site.room->memory;
+  if (lease.size_bytes > memory.free_bytes + memory.used_bytes)
+    failure.error().message += " It is more than the GPU can ever give.";
   const RoomSources& sources = site.survey.sources;
   if (!sources.donors.empty() || !sources.victims.empty())
     failure.error().message += " Making room would not suffice, so nothing was touched.";
@@ -107,8 +110,7 @@ Async<std::vector<std::string>> FindCandidates(const Facilities& node, LeaseRequ
   if (count > 1)
     std::erase_if(request.devices, [](const std::string& id) { return id.starts_with("MIG-"); });
   if (request.devices.size() < count) {
-    co_return Fail(Reason::kOutOfRange,
-                   "{} devices are asked for, but there are {} to choose from.", count,
+    co_return Fail(Reason::kOutOfRange, "The request is for {} devices, of only {}.", count,
                    request.devices.size());
   }
   std::vector<std::string> candidates;

@@ -7,6 +7,7 @@ namespace {
 
 // For a pid that is reused between two readings, a new command, or a pod's name that comes late.
 constexpr std::chrono::seconds kRecheckInterval{5};
+constexpr std::chrono::milliseconds kExcuse{3000};
 
 std::string Describe(const ProcessIdentity& process) {
   std::string text = std::format("Process {}", process.key.pid);
@@ -18,16 +19,20 @@ std::string Describe(const ProcessIdentity& process) {
 
 }  // namespace
 
-ProcessTracker::ProcessTracker(Sampler& sampler, Host& host, EventLog& events)
+ProcessTracker::ProcessTracker(Sampler& sampler, const Records& records, Host& host,
+                               EventLog& events)
     : sampler_(&sampler),
+      records_(&records),
       host_(&host),
       events_(&events),
       listening_(sampler.listeners().Add([this] { bell_.Ring(); })) {}
 
 Async<> ProcessTracker::Follow() {
   Deadline recheck = Clock::now();
+  Deadline next_excuse = kNoDeadline;
   while (true) {
-    co_await bell_.Wait(known_.empty() ? kNoDeadline : recheck);
+    co_await bell_.Wait(known_.empty() ? kNoDeadline : std::min(recheck, next_excuse));
+    next_excuse = ExcuseSuspended();
     const bool all = Clock::now() >= recheck;
     if (all) recheck = Clock::now() + kRecheckInterval;
     Entries present = Present();
@@ -52,7 +57,7 @@ ProcessTracker::Entries ProcessTracker::Present() const {
     const bool unread = statuses.empty() || (status != nullptr && status->error);
     const bool listed =
         device != statuses.end() && status->processes && status->processes->contains(place.second);
-    if (unread || listed) present.emplace(place, entry);
+    if (unread || listed || Clock::now() < entry.excused_until) present.emplace(place, entry);
   }
   for (const DeviceStatus* status : statuses) {
     if (!status->processes) continue;
@@ -60,6 +65,16 @@ ProcessTracker::Entries ProcessTracker::Present() const {
       present.try_emplace({status->id, pid}, status->parent, ProcessIdentity{{pid}});
   }
   return present;
+}
+
+Deadline ProcessTracker::ExcuseSuspended() {
+  Deadline next = kNoDeadline;
+  for (Entry& entry : known_ | std::views::values) {
+    if (records_->suspension(entry.identity.key) != nullptr)
+      entry.excused_until = Clock::now() + kExcuse;
+    if (Clock::now() < entry.excused_until) next = Clock::now() + kExcuse / 6;
+  }
+  return next;
 }
 
 Async<> ProcessTracker::Identify(Entries& present, bool all) {

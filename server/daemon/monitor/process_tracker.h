@@ -12,10 +12,10 @@
 namespace gpukeeper {
 
 // Follows who is on each device, from the sampler's readings, and enters their coming and going in
-// the history. It asks no agent.
+// the history. A suspended process counts as staying. It asks no agent.
 class ProcessTracker {
  public:
-  ProcessTracker(Sampler& sampler, Host& host, EventLog& events);
+  ProcessTracker(Sampler& sampler, const Records& records, Host& host, EventLog& events);
 
   // Never ends.
   Async<> Follow();
@@ -29,15 +29,20 @@ class ProcessTracker {
     std::string parent;
     // Only the pid, if /proc gave no more.
     ProcessIdentity identity;
+    // After a suspension, readings take a moment to list it again.
+    Clock::time_point excused_until;
   };
   using Entries = std::map<Place, Entry>;
 
   // Those that are there now, unidentified, with those of devices that cannot be read.
   Entries Present() const;
+  // Renews the excuses of suspended processes, and returns when to look at them again.
+  Deadline ExcuseSuspended();
   Async<> Identify(Entries& present, bool all);
   void Report(NodeEvent::Kind kind, const Entries& these, const Entries& unless_in) const;
 
   const Sampler* sampler_;
+  const Records* records_;
   Host* host_;
   EventLog* events_;
   Entries known_;

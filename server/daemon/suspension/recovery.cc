@@ -5,10 +5,12 @@
 #include <map>
 #include <optional>
 #include <set>
+#include <span>
 #include <string>
 #include <system_error>
 #include <utility>
 
+#include "absl/strings/str_join.h"
 #include "core/base/text_file.h"
 #include "server/daemon/suspension/checkpointer.h"
 #include "server/daemon/suspension/suspension_log.h"
@@ -20,7 +22,7 @@ using State = SuspensionRecord::State;
 
 struct Marks {
   std::map<ProcessKey, SuspensionMark> found;
-  size_t unreadable = 0;
+  std::vector<pid_t> unreadable;
 };
 
 Result<std::optional<SuspensionMark>> ReadMark(pid_t pid) {
@@ -36,7 +38,7 @@ Result<Marks> ReadAllMarks() {
     const std::optional<pid_t> pid = ParseNumber<pid_t>(entry->path().filename().native());
     if (!pid) continue;
     const Result<std::optional<SuspensionMark>> read = ReadMark(*pid);
-    if (!read && read.error().reason != Reason::kNotFound) ++marks.unreadable;
+    if (!read && read.error().reason != Reason::kNotFound) marks.unreadable.push_back(*pid);
     const std::optional<SuspensionMark> mark = read.value_or(std::nullopt);
     if (!mark) continue;
     if (const Result<ProcessIdentity> process = ReadStat("/proc", {*pid}))
@@ -58,7 +60,11 @@ void RecordFrozen(SuspensionRecord& suspension, bool failed, const std::optional
   if (failed) {
     suspension.error = cause.value_or(Error());
     suspension.error->reason = Reason::kContextFailed;
-    if (!cause) suspension.error->message = "The driver has given it up. It must be restarted.";
+    std::string& message = suspension.error->message;
+    if (!message.contains("restarted")) {
+      message += message.empty() ? "" : " ";
+      message += "The driver has given the process up. It must be restarted.";
+    }
     suspension.state = State::kFailed;
     return;
   }
@@ -107,9 +113,13 @@ Async<std::string> Recovery::AdoptMarked() {
   GK_CO_ASSIGN(const Marks marks,
                co_await thread_.RunWithin(std::chrono::seconds(60), [] { return ReadAllMarks(); }));
   Result<std::string> missed;
-  if (marks.unreadable > 0) {
-    missed = std::format("{} processes cannot be read, which takes root and CAP_SYS_PTRACE.",
-                         marks.unreadable);
+  if (!marks.unreadable.empty()) {
+    constexpr size_t kMostNamed = 10;
+    missed = std::format(
+        "Some processes cannot be read, which takes root and CAP_SYS_PTRACE: {}.",
+        absl::StrJoin(
+            std::span(marks.unreadable).first(std::min(kMostNamed, marks.unreadable.size())),
+            ", "));
   }
   for (const auto& [process, mark] : marks.found) {
     if (node_->inventory.KnownUuid(mark.gpu) != mark.gpu) {

@@ -118,7 +118,9 @@ Async<> Suspender::RunResume(ProcessKey process) {
   if (resumed) co_return resumed;
   if (IsInDoubt(process) || resumed.error().reason == Reason::kDriverError) {
     std::ignore = co_await recovery_.Settle(process, resumed.error());
-    co_return resumed;
+    const SuspensionRecord* settled = node_->records.suspension(process);
+    if (settled == nullptr || settled->state != State::kFailed) co_return resumed;
+    co_return std::unexpected(settled->error.value_or(resumed.error()));
   }
   // Figures that change with every try would have the disk written as often.
   ChangeSuspension(*node_, process, [&](SuspensionRecord& changed) {

@@ -96,10 +96,7 @@ asio::awaitable<void> RemoveMark(const Facilities& node, ProcessKey process) {
 void ForgetEndedProcess(const Facilities& node, const ProcessKey& process) {
   const SuspensionRecord* suspension = node.records.suspension(process);
   if (suspension == nullptr) return;
-  node.events.Add({.kind = NodeEvent::Kind::kProcessEnded,
-                   .gpu = suspension->gpu,
-                   .message = std::format("Process {} ended while suspended.", process.pid),
-                   .detail = ProcessIdentity{process}});
+  LOG(INFO) << "Process " << process.pid << " has ended while suspended.";
   for (const LeaseRecord* lease : node.records.LeasesOn(suspension->gpu)) {
     LeaseRecord changed = *lease;
     changed.must_fit_again |= lease->members.contains(process);

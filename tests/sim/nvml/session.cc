@@ -9,7 +9,8 @@ namespace {
 
 std::mutex mutex;
 int init_count = 0;
-std::shared_ptr<const Session> current;
+// Never destroyed, since other threads may call while the process exits.
+std::shared_ptr<const Session>& current = *new std::shared_ptr<const Session>;
 
 }  // namespace
 

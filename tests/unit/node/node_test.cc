@@ -52,7 +52,7 @@ class NodeTest : public testing::Test {
 
   // Runs `work`, which returns an Async, on the loop, and waits for it.
   template <typename Work>
-  static auto Call(Work work) {
+  static auto Call(const Work& work) {
     const auto outcome =
         std::make_shared<std::promise<typename std::invoke_result_t<Work>::value_type>>();
     auto future = outcome->get_future();
