@@ -9,6 +9,7 @@
 #include "client/cli/command.h"
 #include "client/cli/completion.h"
 #include "client/cli/exit_code.h"
+#include "client/cli/fleet_commands.h"
 #include "client/cli/run_command.h"
 #include "client/cli/words.h"
 #include "common/version.h"
@@ -98,14 +99,17 @@ int Report(const absl::Status& status, bool json) {
   return std::to_underlying(ExitCodeOf(status));
 }
 
+absl::Status Flushed(absl::Status status) {
+  if (!std::cout.flush()) status.Update(absl::UnknownError("Could not write to standard output."));
+  return status;
+}
+
 absl::Status Run(const Action& action, const GlobalOptions& options) {
   if (!utf8_range::IsStructurallyValid(options.connection.reason))
     return absl::InvalidArgumentError("--reason must be UTF-8.");
   ABSL_ASSIGN_OR_RETURN(Client client, Client::Connect(options.connection));
   Invocation invocation(std::move(client), options.json);
-  absl::Status status = action(invocation);
-  if (!std::cout.flush()) status.Update(absl::UnknownError("Could not write to standard output."));
-  return status;
+  return Flushed(action(invocation));
 }
 
 int Main(std::vector<std::string> words) {
@@ -123,6 +127,7 @@ int Main(std::vector<std::string> words) {
         AddPoolCommands, AddBufferCommands, AddInstallCommand})
     add(program);
   RunCommand run(program);
+  FleetCommands fleet(program);
   AddCompletionCommand(app);
   app.footer(std::string(kFooter) + std::string(kExitCodeHelp));
 
@@ -139,13 +144,16 @@ int Main(std::vector<std::string> words) {
   try {
     RefuseBlanks(line.own);
     app.parse(std::vector(line.own.rbegin(), line.own.rend()));
-    if (run.chosen()) run.SetEnvironment(line.command, options.connection.address);
+    if (run.chosen() && !fleet.chosen())
+      run.SetEnvironment(line.command, options.connection.address);
   } catch (const CLI::Success& request) {
     return app.exit(request);
   } catch (const CLI::ParseError& error) {
     return Report(absl::InvalidArgumentError(ExplainUsageError(app, error)),
                   std::ranges::contains(line.own, "--json"));
   }
+  if (fleet.chosen())
+    return Report(Flushed(fleet.Run(action, options.connection, options.json)), options.json);
   if (run.chosen() && !run.leases()) return BecomeCommand(line.command);
   if (run.chosen()) {
     // First, so that a typo makes no room at others' cost.

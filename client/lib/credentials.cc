@@ -6,6 +6,8 @@
 
 #include <filesystem>
 #include <format>
+#include <map>
+#include <mutex>
 
 #include "gpukeeper/errors.h"
 
@@ -16,6 +18,20 @@ using Credentials = absl::StatusOr<std::shared_ptr<grpc::ChannelCredentials>>;
 
 absl::Status Invalid(std::string_view why) {
   return MakeError(absl::StatusCode::kInvalidArgument, why, "INVALID_ARGUMENT");
+}
+
+Credentials Follow(const std::filesystem::path& root) {
+  constexpr unsigned kRefreshSeconds = 1;
+  const auto provider = std::make_shared<grpc::experimental::FileWatcherCertificateProvider>(
+      root / "tls.key", root / "tls.crt", root / "ca.crt", kRefreshSeconds);
+  if (const absl::Status valid = provider->ValidateCredentials(); !valid.ok()) {
+    return Invalid(std::format("The files in {} must be PEM text. gRPC says: {}", root.native(),
+                               valid.message()));
+  }
+  grpc::experimental::TlsChannelCredentialsOptions options;
+  options.set_root_certificate_provider(provider);
+  options.set_identity_certificate_provider(provider);
+  return grpc::experimental::TlsCredentials(options);
 }
 
 Credentials FromFolder(const std::string& folder) {
@@ -29,17 +45,16 @@ Credentials FromFolder(const std::string& folder) {
                       std::generic_category().message(errno)));
     }
   }
-  constexpr unsigned kRefreshSeconds = 1;
-  const auto provider = std::make_shared<grpc::experimental::FileWatcherCertificateProvider>(
-      root / "tls.key", root / "tls.crt", root / "ca.crt", kRefreshSeconds);
-  if (const absl::Status valid = provider->ValidateCredentials(); !valid.ok()) {
-    return Invalid(std::format("The files in {} must be PEM text. gRPC says: {}", root.native(),
-                               valid.message()));
-  }
-  grpc::experimental::TlsChannelCredentialsOptions options;
-  options.set_root_certificate_provider(provider);
-  options.set_identity_certificate_provider(provider);
-  return grpc::experimental::TlsCredentials(options);
+  // Each takes a thread and a check of the key, so the connections to a fleet share one.
+  static std::mutex mutex;
+  static auto& known =
+      *new std::map<std::filesystem::path, std::weak_ptr<grpc::ChannelCredentials>>;
+  const std::scoped_lock lock(mutex);
+  std::erase_if(known, [](const auto& entry) { return entry.second.expired(); });
+  if (auto shared = known[root].lock()) return shared;
+  Credentials made = Follow(root);
+  if (made.ok()) known[root] = *made;
+  return made;
 }
 
 Credentials FromText(const TlsOptions& tls) {

@@ -119,7 +119,7 @@ absl::StatusOr<std::shared_ptr<const Endpoint>> Endpoint::Create(ConnectionOptio
   const std::string target = is_socket ? *address : "dns:///" + *address;
   return std::make_shared<const Endpoint>(
       std::move(options), grpc::CreateCustomChannel(target, *credentials, arguments),
-      std::move(found.tried_sockets));
+      std::move(found.tried_sockets), *credentials);
 }
 
 absl::Status Endpoint::Explain(const grpc::Status& status) const {

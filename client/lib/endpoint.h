@@ -8,6 +8,7 @@
 #include "absl/status/statusor.h"
 #include "gpukeeper/options.h"
 #include "grpcpp/channel.h"
+#include "grpcpp/security/credentials.h"
 #include "grpcpp/support/status.h"
 
 namespace gpukeeper::internal {
@@ -24,6 +25,8 @@ struct Endpoint {
   std::shared_ptr<grpc::Channel> channel;
   // Where else a daemon was looked for, if no address was given.
   std::vector<std::string> tried_sockets;
+  // Kept, so that other endpoints can share what reads its folder.
+  std::shared_ptr<grpc::ChannelCredentials> credentials;
 };
 
 }  // namespace gpukeeper::internal

@@ -72,6 +72,16 @@ extraArgs: []
 podAnnotations: {}
 podLabels: {}
 
+# A second scheduler named gpukeeper, which places pods by GPU memory. With tls.source=existing, it
+# needs the Secrets gpukeeper-scheduler-tls and gpukeeper-extender-tls, the latter for extender.gpukeeper.
+scheduler:
+  enabled: false
+  # The kube-scheduler image of your cluster's version, with its tag.
+  image: ""
+  # For each of its two containers.
+  resources:
+    requests: {cpu: 100m, memory: 128Mi}
+
 networkPolicy:
   enabled: true
   # Who may connect, besides pods in the release's namespace.

@@ -1,7 +1,6 @@
 """Suspensions that succeed, and refusals. Steps that fail are provoked only on the simulator."""
 
 import os
-import re
 from pathlib import Path
 
 import pytest
@@ -10,7 +9,11 @@ from support import GIB, MIB, wait_until
 from support.api import refused
 from support.daemon import resume_all
 from support.job import START
-from support.pod import with_the_charts_capabilities, workload_as_in_a_pod
+from support.pod import (
+    has_just_the_charts_capabilities,
+    with_the_charts_capabilities,
+    workload_as_in_a_pod,
+)
 
 
 @pytest.fixture
@@ -99,9 +102,7 @@ def test_another_users_job_in_other_namespaces_with_the_charts_capabilities(
     if os.geteuid() != 0:
         pytest.skip("only root can start another user's job")
     daemon = start_daemon(with_the_charts_capabilities(machine))
-    status = Path(f"/proc/{daemon.process.pid}/status").read_text()
-    dac_override, sys_ptrace = 1 << 1, 1 << 19
-    assert int(re.search(r"CapEff:\s+(\w+)", status)[1], 16) == dac_override | sys_ptrace
+    assert has_just_the_charts_capabilities(daemon.process.pid)
     api = daemon.admin
     with workload_as_in_a_pod(machine, daemon, new_folder(), GPUKEEPER_ALLOW="suspend") as pod:
         (process,) = api.ListProcesses().processes

@@ -25,6 +25,7 @@ EVERYTHING = {
     "resources": {"limits": {"memory": "4Gi"}},
     "maxUnavailable": 2,
     "mig": True,
+    "scheduler": {"enabled": True, "image": "kube-scheduler:1"},
     "extraArgs": ["--max_contexts_per_device=0"],
     "podLabels": {"team": "infra"},
     "podAnnotations": {"team": "infra"},
@@ -125,6 +126,8 @@ def test_the_plain_manifests_are_up_to_date(package):
     ("values", "saying"),
     [
         ({"tls": {"source": "none"}}, "source"),
+        ({"scheduler": {"enabled": True}}, "scheduler.image"),
+        ({"scheduler": {"enabled": True}, "policy": {"scheduler": []}}, "calls as"),
         ({"tls": {"issuerRef": {"name": "corp"}}}, "needs tls.source"),
         ({"servicemonitor": {"enabled": True}}, "servicemonitor"),
         ({"image": {"repository": "gpukeeper:1"}}, "repository"),

@@ -22,6 +22,7 @@ PAGES = {
     "README.md": ["Released 8 GiB", '"free_bytes"', '"released_bytes": "536870912"'],
     "docs/cli.md": ["Last prefetched to", '"freeBytes"'],
     "docs/client.md": ["came back intact", "[  PASSED  ] 1 test."],
+    "docs/fleet.md": ["AVAILABLE", " now"],
     "docs/health.md": ["passed", "fan is loud"],
     "docs/leases.md": ["Leased 8 GiB on GPU", "Deleted lease train."],
     "docs/suspending.md": ["2 GiB of caches released", "is running."],

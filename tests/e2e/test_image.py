@@ -19,6 +19,7 @@ from support.certificates import project
 from support.cluster import render
 from support.kubelet import Image, Kubelet, files_of
 from support.machine import output_of
+from support.pod import has_just_the_charts_capabilities
 from support.tools import ROOT, tool
 
 pytestmark = pytest.mark.timeout(1000)
@@ -144,7 +145,7 @@ def test_it_passes_its_probes_and_answers_each_role_over_mutual_tls(node):
     with node.daemon() as pid:
         wait_until(lambda: node.passes("readinessProbe"))
         assert node.passes("livenessProbe")
-        assert re.search(r"CapEff:\s+0+$", Path(f"/proc/{pid}/status").read_text(), re.M)
+        assert has_just_the_charts_capabilities(pid)
         assert node.grpcurl("viewer", "DeviceService/GetNode")["kubernetes_name"] == "node-1"
         node.grpcurl("admin", "DeviceService/ProbeDevice", name="devices/0")
         node.grpcurl("admin", "DeviceService/CordonDevice", name="devices/1", reason="loud fan")
@@ -154,6 +155,14 @@ def test_it_passes_its_probes_and_answers_each_role_over_mutual_tls(node):
         assert "10 GiB" in node.execute("gpukeeper", "memory", "-s127.0.0.1", "--tls-dir=/viewer")
     with node.daemon():
         assert "loud fan" in node.execute("gpukeeper", "devices", "1")
+
+
+def test_it_has_the_extender_and_can_look_names_up(node):
+    assert node.execute("gpukeeper-extender", "--version").startswith("gpukeeper-extender")
+    (node.image.root / "etc/hosts").write_text("127.0.0.1 daemons.test\n")
+    with node.daemon():
+        shown = node.execute("gpukeeper", "node", "--fleet=daemons.test", "--tls-dir=/viewer")
+        assert re.search(r"node-1 .* serving", shown)
 
 
 def test_a_workload_in_another_container_is_reclaimed_from_across_an_upgrade(

@@ -54,7 +54,9 @@ class Cluster(contextlib.ExitStack):
         client, peer, port = free_ports(3)
         etcd, peers = f"http://127.0.0.1:{client}", f"http://127.0.0.1:{peer}"
         (folder / "tokens").write_text(f"{token},admin,admin,system:masters\n")
-        (folder / "accounts.key").write_bytes(Certificate().key)
+        signer = Certificate()
+        (folder / "accounts.key").write_bytes(signer.key)
+        (folder / "accounts.crt").write_bytes(signer.pem)
         self.run(
             "etcd",
             *(f"--{kind}-client-urls={etcd}" for kind in ("listen", "advertise")),
@@ -71,13 +73,14 @@ class Cluster(contextlib.ExitStack):
             "--token-auth-file=tokens",
             "--authorization-mode=RBAC",
             "--service-account-issuer=test",
-            "--service-account-key-file=apiserver.key",
+            "--service-account-key-file=accounts.crt",
             "--service-account-signing-key-file=accounts.key",
             "--service-cluster-ip-range=10.0.0.0/24",
             "--endpoint-reconciler-type=none",
             "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
         )
-        server = {"server": f"https://127.0.0.1:{port}", "certificate-authority": "apiserver.crt"}
+        self.url = f"https://127.0.0.1:{port}"
+        server = {"server": self.url, "certificate-authority": "apiserver.crt"}
         config = {
             "apiVersion": "v1",
             "kind": "Config",

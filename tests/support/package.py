@@ -8,6 +8,7 @@ class Package:
         self.root = root
         self.cli = root / "bin/gpukeeper"
         self.daemon = root / "bin/gpukeeperd"
+        self.extender = root / "bin/gpukeeper-extender"
         self.simulator = root / "bin/gpukeeper-sim"
         self.worker = root / "lib/gpukeeper/gpukeeper-worker"
         self.core_contract = root / "lib/gpukeeper/tests/core-contract"

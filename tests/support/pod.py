@@ -2,8 +2,10 @@
 
 import contextlib
 import os
+import re
 import signal
 import subprocess
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -14,6 +16,12 @@ from support.job import job_environment
 # A test of the chart holds it to these.
 CHART_CAPABILITIES = ["SYS_PTRACE", "DAC_OVERRIDE"]
 NOBODY = 65534
+
+
+def has_just_the_charts_capabilities(pid):
+    status = Path(f"/proc/{pid}/status").read_text()
+    dac_override, sys_ptrace = 1 << 1, 1 << 19
+    return int(re.search(r"CapEff:\s+(\w+)", status)[1], 16) == dac_override | sys_ptrace
 
 
 def wrapped(machine, prefix):

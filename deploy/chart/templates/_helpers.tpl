@@ -27,6 +27,9 @@ server: gpukeeper
 viewer: viewer.gpukeeper
 scheduler: scheduler.gpukeeper
 admin: admin.gpukeeper
+{{- if .Values.scheduler.enabled }}
+extender: extender.gpukeeper
+{{- end }}
 {{- end }}
 
 {{- define "gpukeeper.image" -}}

@@ -37,7 +37,7 @@ spec:
   dnsNames: [{{ $name }}]
   secretName: gpukeeper-{{ $holder }}-tls
   duration: {{ mul $.Values.tls.days 24 }}h
-  usages: [digital signature, {{ eq $holder "server" | ternary "server" "client" }} auth]
+  usages: [digital signature, {{ has $holder (list "server" "extender") | ternary "server" "client" }} auth]
   privateKey: {algorithm: ECDSA, size: 256, encoding: PKCS8, rotationPolicy: Always}
   issuerRef:
     {{- $.Values.tls.issuerRef | default (dict "name" "gpukeeper-ca" "kind" "Issuer") | toYaml | nindent 4 }}

@@ -1,0 +1,148 @@
+#include "client/cli/fleet_commands.h"
+
+#include <algorithm>
+#include <array>
+#include <chrono>
+#include <cstddef>
+#include <iostream>
+#include <memory>
+#include <sstream>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_join.h"
+#include "client/cli/fit_command.h"
+#include "client/cli/fleet_text.h"
+
+namespace gpukeeper::cli {
+namespace {
+
+// For the slowest node to answer at first, and for each call to one afterwards.
+constexpr std::chrono::seconds kPatience{3};
+constexpr std::chrono::seconds kLongestCall{5};
+
+struct Chosen {
+  // "lease list".
+  std::string words;
+  const CLI::App* command;
+
+  bool has_arguments() const { return !command->parse_order().empty(); }
+};
+
+Chosen ChosenIn(const CLI::App& program) {
+  Chosen chosen{"", &program};
+  while (!chosen.command->get_subcommands().empty()) {
+    chosen.command = chosen.command->get_subcommands().front();
+    chosen.words += (chosen.words.empty() ? "" : " ") + chosen.command->get_name();
+  }
+  return chosen;
+}
+
+absl::Status CheckReadsOnce(const Chosen& chosen) {
+  constexpr std::array kReading = {"fit",      "node",   "devices",    "memory",      "processes",
+                                   "topology", "events", "lease list", "context list"};
+  const CLI::Option* follow = chosen.command->get_option_no_throw("--follow");
+  if (std::ranges::contains(kReading, chosen.words) && (follow == nullptr || follow->count() == 0))
+    return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      std::format("--fleet is for commands that read once: {}. Give others one --server.",
+                  absl::StrJoin(kReading, ", ")));
+}
+
+// Runs a command that knows one daemon on each live node, and prints its output under the node's
+// name.
+absl::Status RunOnEach(const Action& action, const std::vector<Fleet::NodePtr>& nodes, bool json) {
+  absl::Status first_failure;
+  std::vector<std::string> entries;
+  for (const Fleet::NodePtr& node : nodes) {
+    std::ostringstream output;
+    absl::Status status = node->status;
+    if (node->live()) {
+      Invocation invocation(node->client, json);
+      std::streambuf* terminal = std::cout.rdbuf(output.rdbuf());
+      status = action(invocation);
+      std::cout.rdbuf(terminal);
+      first_failure.Update(About(*node, status));
+    }
+    if (json) {
+      entries.push_back(JsonOf(*node, status, output.str()));
+    } else {
+      std::cout << Render({"== " + TitleOf(*node), Color::kBold}, stdout) << '\n' << output.str();
+      if (!status.ok())
+        std::cout << Render({std::string(status.message()), Color::kRed}, stdout) << '\n';
+    }
+  }
+  if (json) PrintJsonArray(entries);
+  return first_failure;
+}
+
+}  // namespace
+
+FleetCommands::FleetCommands(const Command& program) : program_(&program.app()) {
+  program.app()
+      .add_option(
+          "--fleet", addresses_,
+          "Read many nodes: addresses with commas between, or a name that stands for several, "
+          "such as the headless Service's")
+      ->type_name("ADDRESSES")
+      ->delimiter(',')
+      ->allow_extra_args(false)
+      ->excludes("--server");
+  const Command fit =
+      program.Add("fit", "List where this much GPU memory can be had, now or after reclaiming",
+                  {"fit 4GiB", "fit 2GiB --gpus 2 --reclaim"}, nullptr);
+  fit_ = &fit.app();
+  fit.Size(
+         "SIZE", [this](uint64_t bytes) { demand_.bytes = bytes; }, "On each GPU")
+      ->required()
+      ->type_name("");
+  const auto set_count = [this](uint64_t number) {
+    if (number < 1 || number > 32) throw CLI::ValidationError("--gpus", "give 1 to 32");
+    demand_.gpus = number;
+  };
+  fit.Count("--gpus", set_count, "How many GPUs of one node (default 1)");
+  fit_->add_flag("--reclaim", always_survey_,
+                 "Ask what reclaiming would give even if it fits somewhere now");
+}
+
+absl::Status FleetCommands::Run(const Action& action, ConnectionOptions connection,
+                                bool json) const {
+  const Chosen chosen = ChosenIn(*program_);
+  ABSL_RETURN_IF_ERROR(CheckReadsOnce(chosen));
+  if (fit_->parsed() && demand_.bytes == 0)
+    return absl::InvalidArgumentError("SIZE must be above 0.");
+  const auto patience = std::min<std::chrono::milliseconds>(kPatience, connection.timeout);
+  connection.timeout = std::min<std::chrono::milliseconds>(kLongestCall, connection.timeout);
+  // Only each node's first message counts, so it need not sample faster.
+  FleetOptions options{addresses_, connection, std::chrono::seconds(10)};
+  if (addresses_.empty())
+    options.addresses = {connection.address.empty() ? DefaultAddress() : connection.address};
+  ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<Fleet> fleet, Fleet::Start(options));
+  // A large fleet gets as long as nodes keep answering.
+  const auto count_live = [&] { return std::ranges::count_if(fleet->Nodes(), &FleetNode::live); };
+  for (auto before = count_live(); !fleet->WaitUntilComplete(patience);) {
+    const auto now = count_live();
+    if (now - std::exchange(before, now) < static_cast<std::ptrdiff_t>(options.max_connecting))
+      break;
+  }
+  std::vector<Fleet::NodePtr> nodes = fleet->Nodes();
+  std::ranges::stable_sort(nodes, {}, &FleetNode::name);
+
+  absl::Status status;
+  if (fit_->parsed()) {
+    status = ShowFit(nodes, demand_, always_survey_, json);
+    // One place is all that was asked for.
+    if (status.ok()) return status;
+  } else if (chosen.has_arguments() || !ShowFromView(chosen.words, nodes, json)) {
+    status = RunOnEach(action, nodes, json);
+  }
+  if (!fit_->parsed() || count_live() == 0) {
+    absl::Status missing = fleet->lookup_status();
+    for (const Fleet::NodePtr& node : nodes) missing.Update(About(*node, node->status));
+    if (!missing.ok()) return missing;
+  }
+  return status;
+}
+
+}  // namespace gpukeeper::cli

@@ -1,0 +1,35 @@
+#ifndef GPUKEEPER_CLIENT_CLI_FLEET_COMMANDS_H_
+#define GPUKEEPER_CLIENT_CLI_FLEET_COMMANDS_H_
+
+#include <string>
+#include <vector>
+
+#include "client/cli/command.h"
+#include "gpukeeper/fit.h"
+
+namespace gpukeeper::cli {
+
+// `--fleet`, and `fit`, which without it looks at one node.
+class FleetCommands {
+ public:
+  explicit FleetCommands(const Command& program);
+  FleetCommands(const FleetCommands&) = delete;
+  FleetCommands& operator=(const FleetCommands&) = delete;
+
+  bool chosen() const { return !addresses_.empty() || fit_->parsed(); }
+
+  // In place of running the chosen `action` on one daemon. Shows every node that answers, and
+  // returns an error if any does not.
+  absl::Status Run(const Action& action, ConnectionOptions connection, bool json) const;
+
+ private:
+  const CLI::App* program_;
+  CLI::App* fit_;
+  std::vector<std::string> addresses_;
+  Demand demand_;
+  bool always_survey_ = false;
+};
+
+}  // namespace gpukeeper::cli
+
+#endif  // GPUKEEPER_CLIENT_CLI_FLEET_COMMANDS_H_

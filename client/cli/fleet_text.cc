@@ -1,0 +1,134 @@
+#include "client/cli/fleet_text.h"
+
+#include <chrono>
+#include <functional>
+#include <iostream>
+#include <string>
+#include <vector>
+
+#include "absl/strings/str_join.h"
+#include "client/cli/device_text.h"
+#include "client/cli/gpu_choice.h"
+#include "client/cli/invocation.h"
+#include "common/units.h"
+#include "google/protobuf/wrappers.pb.h"
+
+namespace gpukeeper::cli {
+namespace {
+
+using Nodes = std::vector<Fleet::NodePtr>;
+
+std::string Quote(const std::string& text) {
+  google::protobuf::StringValue value;
+  value.set_value(text);
+  return ToJson(value);
+}
+
+Cell StatusOf(const FleetNode& node) {
+  if (node.live() && node.state->node().has_error())
+    return {InWords(node.state->node().error().reason()), Color::kRed};
+  if (node.live()) return {"serving", Color::kGreen};
+  const std::string reason = ErrorReason(node.status);
+  std::string text = reason.empty() ? "silent" : InWords(reason);
+  if (node.state)
+    text += ", heard " + FormatDuration(std::chrono::ceil<std::chrono::milliseconds>(node.age())) +
+            " ago";
+  return {text, Color::kRed};
+}
+
+void PrintNodes(const Nodes& nodes) {
+  std::vector<Row> rows;
+  for (const Fleet::NodePtr& node : nodes) {
+    const v1::Node& about = node->state ? node->state->node() : v1::Node::default_instance();
+    rows.push_back(
+        {node->name(), about.has_device_count() ? std::to_string(about.device_count()) : "-",
+         OrDash(about.driver_version()), OrDash(about.version()), node->address, StatusOf(*node)});
+  }
+  PrintTable({"NODE", ">GPUS", "DRIVER", "VERSION", "ADDRESS", "STATUS"}, rows);
+}
+
+// The last column is the device's health, or the node's trouble.
+void PrintDevices(const Nodes& nodes, std::vector<std::string> headings,
+                  const std::function<Row(const v1::Device&)>& cells_of) {
+  std::vector<Row> rows;
+  for (const Fleet::NodePtr& node : nodes) {
+    if (!node->state || node->state->devices().empty()) {
+      Row& row = rows.emplace_back(headings.size() + 2, "-");
+      row[0] = node->name();
+      row.push_back(StatusOf(*node));
+      continue;
+    }
+    for (const v1::Device& device : node->state->devices()) {
+      Row& row = rows.emplace_back(Row{node->name(), LabelOf(device)});
+      row.append_range(cells_of(device));
+      row.push_back(node->live() ? SummaryOf(device.health()) : StatusOf(*node));
+    }
+  }
+  headings.insert(headings.begin(), {"NODE", ">GPU"});
+  headings.emplace_back("HEALTH");
+  PrintTable(headings, rows);
+}
+
+Row ModelCells(const v1::Device& device) {
+  return {OrDash(device.model()),
+          BytesIf(device.memory().has_total_bytes(), device.memory().total_bytes()),
+          UtilizationOf(device), TemperatureOf(device), PowerOf(device)};
+}
+
+Row MemoryCells(const v1::Device& device) {
+  const v1::MemoryInfo& memory = device.memory();
+  return {BytesIf(memory.has_used_bytes(), memory.used_bytes()),
+          BytesIf(memory.has_free_bytes(), memory.free_bytes()),
+          BytesIf(memory.has_available_bytes(), memory.available_bytes()),
+          BytesIf(memory.has_total_bytes(), memory.total_bytes())};
+}
+
+}  // namespace
+
+std::string TitleOf(const FleetNode& node) {
+  return node.state ? std::format("{} ({})", node.name(), node.address) : node.address;
+}
+
+absl::Status About(const FleetNode& node, const absl::Status& status) {
+  return MakeError(status.code(), std::format("{}: {}", node.name(), status.message()),
+                   ErrorReason(status), DriverError(status));
+}
+
+std::string JsonOf(const FleetNode& node, const absl::Status& status, const std::string& response) {
+  std::string json =
+      std::format(R"({{"name": {}, "address": {})", Quote(node.name()), Quote(node.address));
+  if (node.state)
+    json += std::format(R"(, "age": "{:.3f}s")", std::chrono::duration<double>(node.age()).count());
+  if (!status.ok()) {
+    v1::Error error;
+    error.set_reason(ErrorReason(status).empty() ? absl::StatusCodeToString(status.code())
+                                                 : ErrorReason(status));
+    error.set_message(status.message());
+    json += R"(, "error": )" + ToJson(error, true);
+  }
+  if (!response.empty()) json += R"(, "response": )" + response;
+  return json + "}";
+}
+
+void PrintJsonArray(const std::vector<std::string>& entries) {
+  std::cout << '[' << absl::StrJoin(entries, ",\n") << "]\n";
+}
+
+bool ShowFromView(const std::string& command, const Nodes& nodes, bool json) {
+  if (command != "node" && command != "devices" && command != "memory") return false;
+  if (json) {
+    std::vector<std::string> entries;
+    for (const Fleet::NodePtr& node : nodes)
+      entries.push_back(JsonOf(*node, node->status, node->state ? ToJson(*node->state) : ""));
+    PrintJsonArray(entries);
+  } else if (command == "node") {
+    PrintNodes(nodes);
+  } else if (command == "devices") {
+    PrintDevices(nodes, {"MODEL", ">MEMORY", ">BUSY", ">TEMP", ">POWER"}, ModelCells);
+  } else {
+    PrintDevices(nodes, {">USED", ">FREE", ">AVAILABLE", ">TOTAL"}, MemoryCells);
+  }
+  return true;
+}
+
+}  // namespace gpukeeper::cli

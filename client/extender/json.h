@@ -1,0 +1,36 @@
+#ifndef GPUKEEPER_CLIENT_EXTENDER_JSON_H_
+#define GPUKEEPER_CLIENT_EXTENDER_JSON_H_
+
+#include <memory>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "google/protobuf/struct.pb.h"
+
+namespace gpukeeper::extender {
+
+// A part of a JSON document, which it keeps alive. Whatever is missing or of another type is empty.
+class Json {
+ public:
+  static absl::StatusOr<Json> Parse(std::string_view text);
+
+  Json operator[](const std::string& key) const;
+  bool exists() const;
+  const std::string& text() const { return value_->string_value(); }
+  std::vector<Json> items() const;
+
+ private:
+  explicit Json(std::shared_ptr<const google::protobuf::Value> value) : value_(std::move(value)) {}
+
+  std::shared_ptr<const google::protobuf::Value> value_;
+};
+
+// A JSON string. Anything but printable ASCII becomes a question mark.
+std::string Quote(std::string_view text);
+
+}  // namespace gpukeeper::extender
+
+#endif  // GPUKEEPER_CLIENT_EXTENDER_JSON_H_

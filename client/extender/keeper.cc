@@ -1,0 +1,136 @@
+#include "client/extender/keeper.h"
+
+#include <algorithm>
+#include <chrono>
+#include <map>
+#include <memory>
+#include <ranges>
+#include <set>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/log/log.h"
+#include "absl/status/status_macros.h"
+#include "client/extender/pod_leases.h"
+
+namespace gpukeeper::extender {
+namespace {
+
+constexpr size_t kWorkers = 8;
+constexpr std::chrono::seconds kRound = kLeaseTtl / 10;
+constexpr std::chrono::seconds kRoundAfterFailure{5};
+// A daemon that has restarted knows by then which leases it could hold again.
+constexpr std::chrono::seconds kRecovery{3};
+
+}  // namespace
+
+void Rounds::Schedule(const std::string& node, Clock::time_point time) {
+  const std::scoped_lock lock(mutex_);
+  const auto [entry, is_new] = times_.try_emplace(node, time);
+  if (!is_new && entry->second <= time) return;
+  line_.erase({std::exchange(entry->second, time), node});
+  line_.emplace(time, node);
+  changed_.notify_all();
+}
+
+std::string Rounds::Take(const std::stop_token& stop) {
+  std::unique_lock lock(mutex_);
+  const auto next = [&] {
+    return std::ranges::find_if(line_,
+                                [&](const auto& entry) { return !taken_.contains(entry.second); });
+  };
+  const auto next_time = [&] {
+    return next() == line_.end() ? Clock::time_point::max() : next()->first;
+  };
+  while (!stop.stop_requested()) {
+    const Clock::time_point time = next_time();
+    if (time <= Clock::now()) {
+      std::string node = line_.extract(next()).value().second;
+      times_.erase(node);
+      taken_.insert(node);
+      return node;
+    }
+    changed_.wait_until(lock, stop, std::min(time, Clock::now() + kRound),
+                        [&] { return next_time() < time; });
+  }
+  return "";
+}
+
+void Rounds::Done(const std::string& node) {
+  const std::scoped_lock lock(mutex_);
+  taken_.erase(node);
+  changed_.notify_all();
+}
+
+Keeper::Keeper(const Fleet& fleet, const Mirror<Pod>& pods, Binder& binder, Rounds& rounds)
+    : fleet_(&fleet), pods_(&pods), binder_(&binder), rounds_(&rounds) {
+  threads_.emplace_back([this](const std::stop_token& stop) { Scout(stop); });
+  for (size_t i = 0; i < kWorkers; ++i)
+    threads_.emplace_back([this](const std::stop_token& stop) { Work(stop); });
+}
+
+void Keeper::Scout(const std::stop_token& stop) {
+  std::set<std::string> instances;
+  for (; !stop.stop_requested(); Pause(std::chrono::seconds(1), stop)) {
+    if (!pods_->ready()) continue;
+    binder_->Tidy();
+    const auto by_node = std::make_shared<PodsByNode>();
+    for (const auto& pod : pods_->All()) (*by_node)[pod->node].push_back(pod);
+    pods_by_node_ = by_node;
+    const std::set<std::string> before = std::exchange(instances, {});
+    for (const Fleet::NodePtr& daemon : fleet_->Nodes()) {
+      if (!daemon->live()) continue;
+      instances.insert(daemon->state->instance_id());
+      if (!before.contains(daemon->state->instance_id()))
+        rounds_->Schedule(daemon->name(), Rounds::Clock::now());
+    }
+  }
+}
+
+void Keeper::Work(const std::stop_token& stop) {
+  for (std::string node; !(node = rounds_->Take(stop)).empty(); rounds_->Done(node)) {
+    const Fleet::NodePtr daemon = fleet_->Find(node);
+    if (!daemon || !pods_->ready()) continue;
+    const absl::Status checked = daemon->live() ? Check(*daemon) : absl::AbortedError("");
+    LOG_IF(WARNING, !checked.ok() && !absl::IsAborted(checked))
+        << "The leases on " << node << " do not match its pods. " << checked.message();
+    rounds_->Schedule(node, Rounds::Clock::now() + (checked.ok() ? kRound : kRoundAfterFailure));
+  }
+}
+
+absl::Status Keeper::Check(const FleetNode& daemon) {
+  // The pods come first: one that is bound by then has its leases in the list.
+  std::map<std::string, Mirror<Pod>::Pointer> running;
+  const std::shared_ptr<const PodsByNode> by_node = pods_by_node_;
+  if (const auto listed = by_node->find(daemon.name()); listed != by_node->end()) {
+    for (const auto& pod : listed->second) running[pod->uid] = pod;
+  }
+  ABSL_ASSIGN_OR_RETURN(const v1::ListLeasesResponse list, daemon.client.ListLeases({}));
+  std::map<std::string, std::vector<v1::Lease>> leases;
+  for (const std::string& uid : running | std::views::keys) leases.try_emplace(uid);
+  for (const v1::Lease& lease : list.leases()) {
+    if (!PodOf(lease).empty()) leases[PodOf(lease)].push_back(lease);
+    if (lease.has_error() && lease.state() == v1::Lease::HELD)
+      rounds_->Schedule(daemon.name(), Rounds::Clock::now() + kRecovery);
+  }
+  absl::Status status;
+  for (const auto& entry : leases) {
+    const std::vector<v1::Lease>& own = entry.second;
+    const auto pod = pods_->Find(entry.first);
+    if (pod && pod->RunsOn(daemon.name())) {
+      if (running.contains(pod->uid)) status.Update(KeepLeases(daemon.client, *pod, own));
+    } else if (!own.empty()) {
+      status.Update(binder_->IfAbsent(entry.first, daemon.name(), [&] {
+        absl::Status deleted;
+        for (const v1::Lease& lease : own)
+          deleted.Update(
+              DeleteLease(daemon.client, lease.name(), "its pod has ended, or is not bound here"));
+        return deleted;
+      }));
+    }
+  }
+  return status;
+}
+
+}  // namespace gpukeeper::extender
