@@ -9,14 +9,18 @@ namespace {
 
 std::mutex mutex;
 int init_count = 0;
+
 // Never destroyed, since other threads may call while the process exits.
-std::shared_ptr<const Session>& current = *new std::shared_ptr<const Session>;
+std::shared_ptr<const Session>& OpenSession() {
+  static auto& session = *new std::shared_ptr<const Session>;
+  return session;
+}
 
 }  // namespace
 
 std::shared_ptr<const Session> Session::Current() {
   const std::scoped_lock lock(mutex);
-  return current;
+  return OpenSession();
 }
 
 nvmlReturn_t DriverStatus(const Node* node) {
@@ -68,7 +72,7 @@ nvmlReturn_t nvmlInit_v2() {
   for (int gpu = 0; gpu < session.node->config().gpu_count; ++gpu) {
     if (session.node->fault(gpu) != GpuFault::kMissing) session.gpus.push_back(gpu);
   }
-  if (init_count++ == 0) current = std::make_shared<const Session>(std::move(session));
+  if (init_count++ == 0) OpenSession() = std::make_shared<const Session>(std::move(session));
   return NVML_SUCCESS;
 }
 
@@ -77,7 +81,7 @@ nvmlReturn_t nvmlInitWithFlags(unsigned /*flags*/) { return nvmlInit_v2(); }
 nvmlReturn_t nvmlShutdown() {
   const std::scoped_lock lock(mutex);
   if (init_count == 0) return NVML_ERROR_UNINITIALIZED;
-  if (--init_count == 0) current.reset();
+  if (--init_count == 0) OpenSession().reset();
   return NVML_SUCCESS;
 }
 
