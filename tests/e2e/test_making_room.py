@@ -171,3 +171,19 @@ def test_a_crash_while_making_room_is_undone_and_a_repeat_starts_over(
     assert steps_of(api.CreateLease(**request)) == [("SUSPEND", job.pid)]
     api.DeleteLease(name="leases/urgent")
     assert job("holds(data)")
+
+
+def test_a_lease_that_is_making_room_does_not_displace_one_being_held_again(
+    daemon, start_daemon, machine, tenant
+):
+    job = tenant(4 * GIB)
+    older = daemon.admin.lease(512 * MIB)
+    daemon.kill()
+    api = start_daemon(machine, folder=daemon.folder).admin
+    wait_until(lambda: api.GetProcess(name=job.name).HasField("agent"))
+    _, call = begin_making_room(api, machine, job)
+    wait_until(lambda: api.GetLease(name=older.name).error.reason != "BUSY")
+    state = api.lease_state(older)
+    machine.fault(0, "none")
+    api.DeleteLease(name=call.result().name)
+    assert (state, job("holds(data)")) == ("HELD", True)

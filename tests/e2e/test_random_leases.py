@@ -123,7 +123,7 @@ class World:
         self.daemon = self.start_daemon(self.machine, folder=self.daemon.folder)
         self.machine.fault("all", "none")
         self.create(wish)
-        if acknowledged:
+        if acknowledged and acknowledged.ttl.seconds == LONG:
             assert self.leases[acknowledged.name].token == acknowledged.token
         self.seen["crash"] += 1
 

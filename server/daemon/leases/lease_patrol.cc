@@ -32,8 +32,10 @@ std::set<ProcessKey> ProcessesOf(const LeaseRecord& lease) {
   return processes;
 }
 
-// An acknowledged lease comes before resumptions.
+// An acknowledged lease comes before resumptions, and before leases whose room is yet to be made.
 Shortage ToKeep(Room room, const LeaseRecord& lease) {
+  std::erase_if(room.leases,
+                [](const LeaseRecord& other) { return other.state == State::kPending; });
   for (Tenant& tenant : room.tenants) {
     if (tenant.presence == Tenant::Presence::kReturning)
       tenant.presence = Tenant::Presence::kSuspended;
