@@ -4,6 +4,7 @@
 #include "client/cli/command.h"
 #include "client/cli/device_text.h"
 #include "client/cli/gpu_choice.h"
+#include "client/cli/report.h"
 #include "common/units.h"
 
 namespace gpukeeper::cli {
@@ -129,9 +130,7 @@ absl::Status ShowMemory(Invocation& cli, const std::string& gpu) {
   std::string json;
   for (size_t i = 0; i < devices.size(); ++i) {
     const absl::StatusOr<v1::MemoryInfo> memory = Invocation::Await(calls[i]);
-    const absl::Status& read = memory.status();
-    status.Update(MakeError(read.code(), Prefix(devices[i]) + std::string(read.message()),
-                            ErrorReason(read), DriverError(read)));
+    status.Update(Prefixed(Prefix(devices[i]), memory.status()));
     rows.push_back(MemoryRow(devices[i], memory));
     v1::MemoryInfo only_name;
     only_name.set_name(devices[i].name());

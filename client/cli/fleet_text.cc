@@ -10,6 +10,7 @@
 #include "client/cli/device_text.h"
 #include "client/cli/gpu_choice.h"
 #include "client/cli/invocation.h"
+#include "client/cli/report.h"
 #include "common/units.h"
 #include "google/protobuf/wrappers.pb.h"
 
@@ -90,8 +91,7 @@ std::string TitleOf(const FleetNode& node) {
 }
 
 absl::Status About(const FleetNode& node, const absl::Status& status) {
-  return MakeError(status.code(), std::format("{}: {}", node.name(), status.message()),
-                   ErrorReason(status), DriverError(status));
+  return Prefixed(node.name() + ": ", status);
 }
 
 std::string JsonOf(const FleetNode& node, const absl::Status& status, const std::string& response) {
@@ -99,13 +99,7 @@ std::string JsonOf(const FleetNode& node, const absl::Status& status, const std:
       std::format(R"({{"name": {}, "address": {})", Quote(node.name()), Quote(node.address));
   if (node.state)
     json += std::format(R"(, "age": "{:.3f}s")", std::chrono::duration<double>(node.age()).count());
-  if (!status.ok()) {
-    v1::Error error;
-    error.set_reason(ErrorReason(status).empty() ? absl::StatusCodeToString(status.code())
-                                                 : ErrorReason(status));
-    error.set_message(status.message());
-    json += R"(, "error": )" + ToJson(error, true);
-  }
+  if (!status.ok()) json += R"(, "error": )" + ToJson(ToError(status), /*one_line=*/true);
   if (!response.empty()) json += R"(, "response": )" + response;
   return json + "}";
 }

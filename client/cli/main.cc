@@ -10,6 +10,7 @@
 #include "client/cli/completion.h"
 #include "client/cli/exit_code.h"
 #include "client/cli/fleet_commands.h"
+#include "client/cli/report.h"
 #include "client/cli/run_command.h"
 #include "client/cli/words.h"
 #include "common/version.h"
@@ -76,27 +77,6 @@ void AddGlobalOptions(const Command& program, GlobalOptions& options) {
          "The name in the server's certificate (default gpukeeper)")
       ->type_name("NAME")
       ->group("TLS");
-}
-
-int Report(const absl::Status& status, bool json) {
-  if (!status.ok() && json) {
-    v1::Error error;
-    error.set_reason(ErrorReason(status).empty() ? absl::StatusCodeToString(status.code())
-                                                 : ErrorReason(status));
-    error.set_message(status.message());
-    error.set_driver_error(DriverError(status));
-    if (const std::optional<MemoryShortage> shortage = ShortageOf(status)) {
-      error.set_available_bytes(shortage->available_bytes);
-      error.set_shortfall_bytes(shortage->shortfall_bytes);
-    }
-    std::cerr << ToJson(error) << '\n';
-  } else if (!status.ok()) {
-    const std::string from_driver =
-        DriverError(status).empty() ? "" : " (" + DriverError(status) + ")";
-    std::cerr << Render({"gpukeeper:", Color::kRed}, stderr) << ' '
-              << Render(std::string(status.message()) + from_driver, stderr) << '\n';
-  }
-  return std::to_underlying(ExitCodeOf(status));
 }
 
 absl::Status Flushed(absl::Status status) {
