@@ -1,8 +1,10 @@
 #include "client/cli/command.h"
 
 #include <charconv>
+#include <format>
 
 #include "absl/strings/match.h"
+#include "common/limits.h"
 #include "common/units.h"
 
 namespace gpukeeper::cli {
@@ -81,6 +83,16 @@ CLI::Option* Command::Duration(const std::string& name,
                                const std::function<void(std::chrono::milliseconds)>& set,
                                const std::string& help) const {
   return AddParsed(*app_, name, set, help, ParseDuration)->type_name("TIME");
+}
+
+CLI::Option* Command::GpuCount(const std::function<void(uint32_t)>& set,
+                               const std::string& help) const {
+  const auto check_and_set = [set](uint64_t count) {
+    if (count < 1 || count > kLargestBatch)
+      throw CLI::ValidationError("--gpus", std::format("give 1 to {}", kLargestBatch));
+    set(static_cast<uint32_t>(count));
+  };
+  return Count("--gpus", check_and_set, help);
 }
 
 }  // namespace gpukeeper::cli

@@ -42,6 +42,9 @@ class Command {
                         const std::function<void(std::chrono::milliseconds)>& set,
                         const std::string& help) const;
 
+  // --gpus: how many of one node, as many as a batch of leases can have.
+  CLI::Option* GpuCount(const std::function<void(uint32_t)>& set, const std::string& help) const;
+
  private:
   CLI::App* app_;
   Action* chosen_;

@@ -97,11 +97,8 @@ FleetCommands::FleetCommands(const Command& program) : program_(&program.app()) 
          "SIZE", [this](uint64_t bytes) { demand_.bytes = bytes; }, "On each GPU")
       ->required()
       ->type_name("");
-  const auto set_count = [this](uint64_t number) {
-    if (number < 1 || number > 32) throw CLI::ValidationError("--gpus", "give 1 to 32");
-    demand_.gpus = number;
-  };
-  fit.Count("--gpus", set_count, "How many GPUs of one node (default 1)");
+  fit.GpuCount([this](uint32_t count) { demand_.gpus = count; },
+               "How many GPUs of one node (default 1)");
   fit_->add_flag("--reclaim", always_survey_,
                  "Ask what reclaiming would give even if it fits somewhere now");
 }

@@ -11,11 +11,8 @@ CLI::Option* LeaseWish::AddOptions(const Command& command) {
   CLI::Option* size = command.Size(
       "-m,--memory", [this](uint64_t bytes) { size_bytes = bytes; },
       "How much to lease on each GPU, the CUDA context of about 600MiB included");
-  const auto set_count = [this](uint64_t number) {
-    if (number < 1 || number > 32) throw CLI::ValidationError("--gpus", "give 1 to 32");
-    count = number;
-  };
-  command.Count("--gpus", set_count, "How many GPUs, NVLink peers first (default 1)")->needs(size);
+  const auto set_count = [this](uint32_t number) { count = number; };
+  command.GpuCount(set_count, "How many GPUs, NVLink peers first (default 1)")->needs(size);
   app.add_option("-g,--gpu", gpus,
                  "The GPUs to choose from, with commas between (default all, or for run those in "
                  "CUDA_VISIBLE_DEVICES)")

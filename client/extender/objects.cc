@@ -1,6 +1,7 @@
 #include "client/extender/objects.h"
 
 #include <algorithm>
+#include <format>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -8,12 +9,12 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "client/extender/kube_api.h"
+#include "common/limits.h"
 #include "common/units.h"
 
 namespace gpukeeper::extender {
 namespace {
 
-constexpr uint32_t kMostGpus = 32;
 constexpr size_t kLongestQuote = 40;
 
 absl::Status Malformed(std::string_view annotation, const std::string& value,
@@ -31,8 +32,8 @@ absl::StatusOr<Wish> WishIn(const Json& annotations) {
   Wish wish{{ParseSize(memory.text()).value_or(0)}, placement.text() == "spread"};
   if (wish.demand.bytes == 0) return Malformed("memory", memory.text(), "a size such as 8Gi");
   if (gpus.exists() && (!absl::SimpleAtoi(gpus.text(), &wish.demand.gpus) || wish.demand.gpus < 1 ||
-                        wish.demand.gpus > kMostGpus))
-    return Malformed("gpus", gpus.text(), "a number from 1 to 32");
+                        wish.demand.gpus > kLargestBatch))
+    return Malformed("gpus", gpus.text(), std::format("a number from 1 to {}", kLargestBatch));
   if (placement.exists() && !wish.spreads && placement.text() != "pack")
     return Malformed("placement", placement.text(), "pack or spread");
   return wish;

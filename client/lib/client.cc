@@ -4,6 +4,7 @@
 #include <format>
 
 #include "absl/random/random.h"
+#include "common/limits.h"
 
 namespace gpukeeper {
 namespace {
@@ -109,7 +110,6 @@ absl::StatusOr<std::vector<LeaseHandle>> Client::CreateOwned(v1::BatchCreateLeas
     return handles;
   }
   if (unnamed && MayHaveLeaked(created.status())) {
-    constexpr uint32_t kLargestBatch = 32;
     const uint32_t count = request.count() > 0 ? request.count() : request.devices_size();
     for (uint32_t i = 0; i < std::min(count, kLargestBatch); ++i) {
       AsyncDeleteLease(

@@ -1,0 +1,13 @@
+#ifndef GPUKEEPER_COMMON_LIMITS_H_
+#define GPUKEEPER_COMMON_LIMITS_H_
+
+#include <cstdint>
+
+namespace gpukeeper {
+
+// The most leases, and so GPUs, in one BatchCreateLeases.
+inline constexpr uint32_t kLargestBatch = 32;
+
+}  // namespace gpukeeper
+
+#endif  // GPUKEEPER_COMMON_LIMITS_H_
