@@ -4,6 +4,7 @@
 #include <map>
 
 #include "absl/strings/str_split.h"
+#include "client/cli/words.h"
 
 namespace gpukeeper::cli {
 namespace {
@@ -79,8 +80,7 @@ struct Position {
     const auto expected =
         command->get_options([](const CLI::Option* known) { return known->get_positional(); });
     if (positionals < expected.size()) found = ChoicesOf(*expected[positionals]);
-    for (const CLI::App* next : command->get_subcommands([](const CLI::App*) { return true; }))
-      found.push_back(next->get_name());
+    for (const CLI::App* next : CommandsOf(*command)) found.push_back(next->get_name());
     return found;
   }
 };

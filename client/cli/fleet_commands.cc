@@ -14,6 +14,7 @@
 #include "absl/strings/str_join.h"
 #include "client/cli/fit_command.h"
 #include "client/cli/fleet_text.h"
+#include "client/cli/words.h"
 
 namespace gpukeeper::cli {
 namespace {
@@ -22,24 +23,7 @@ namespace {
 constexpr std::chrono::seconds kPatience{3};
 constexpr std::chrono::seconds kLongestCall{5};
 
-struct Chosen {
-  // "lease list".
-  std::string words;
-  const CLI::App* command;
-
-  bool has_arguments() const { return !command->parse_order().empty(); }
-};
-
-Chosen ChosenIn(const CLI::App& program) {
-  Chosen chosen{"", &program};
-  while (!chosen.command->get_subcommands().empty()) {
-    chosen.command = chosen.command->get_subcommands().front();
-    chosen.words += (chosen.words.empty() ? "" : " ") + chosen.command->get_name();
-  }
-  return chosen;
-}
-
-absl::Status CheckReadsOnce(const Chosen& chosen) {
+absl::Status CheckReadsOnce(const ChosenCommand& chosen) {
   constexpr std::array kReading = {"fit",      "node",   "devices",    "memory",      "processes",
                                    "topology", "events", "lease list", "context list"};
   const CLI::Option* follow = chosen.command->get_option_no_throw("--follow");
@@ -105,7 +89,7 @@ FleetCommands::FleetCommands(const Command& program) : program_(&program.app()) 
 
 absl::Status FleetCommands::Run(const Action& action, ConnectionOptions connection,
                                 bool json) const {
-  const Chosen chosen = ChosenIn(*program_);
+  const ChosenCommand chosen = ChosenIn(*program_);
   ABSL_RETURN_IF_ERROR(CheckReadsOnce(chosen));
   if (fit_->parsed() && demand_.bytes == 0)
     return absl::InvalidArgumentError("SIZE must be above 0.");

@@ -15,10 +15,6 @@ namespace {
 // As in "1 h 30 m 15 s".
 constexpr size_t kMaxWordsInValue = 6;
 
-std::vector<const CLI::App*> CommandsOf(const CLI::App& command) {
-  return command.get_subcommands([](const CLI::App*) { return true; });
-}
-
 // Such as "SIZE", and empty for a flag or any other word. An option means the same in every
 // command.
 std::string TypeOf(const CLI::App& program, const std::string& option) {
@@ -92,17 +88,26 @@ void RefuseBlanks(const std::vector<std::string>& words) {
   }
 }
 
-std::string ExplainUsageError(const CLI::App& program, const CLI::ParseError& error) {
-  const CLI::App* command = &program;
-  std::string line = program.get_name();
-  while (!command->get_subcommands().empty()) {
-    command = command->get_subcommands().front();
-    line += " " + command->get_name();
+ChosenCommand ChosenIn(const CLI::App& program) {
+  ChosenCommand chosen{"", &program};
+  while (!chosen.command->get_subcommands().empty()) {
+    chosen.command = chosen.command->get_subcommands().front();
+    chosen.words += (chosen.words.empty() ? "" : " ") + chosen.command->get_name();
   }
+  return chosen;
+}
+
+std::vector<const CLI::App*> CommandsOf(const CLI::App& command) {
+  return command.get_subcommands([](const CLI::App*) { return true; });
+}
+
+std::string ExplainUsageError(const CLI::App& program, const CLI::ParseError& error) {
+  const ChosenCommand chosen = ChosenIn(program);
+  const std::string line = program.get_name() + (chosen.words.empty() ? "" : " " + chosen.words);
   std::string message(absl::StripPrefix(error.what(), program.get_name() + ": "));
   message += ".";
   if (const std::vector<std::string> extras = program.remaining(true); !extras.empty()) {
-    for (const CLI::App* next : CommandsOf(*command)) {
+    for (const CLI::App* next : CommandsOf(*chosen.command)) {
       if (IsNear(extras[0], next->get_name()))
         message += std::format(" Did you mean '{}'?", next->get_name());
     }

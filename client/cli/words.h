@@ -19,6 +19,19 @@ CommandLine Arrange(const CLI::App& program, const std::vector<std::string>& wor
 // Throws a CLI::ParseError for an empty argument, which is mostly an unset shell variable.
 void RefuseBlanks(const std::vector<std::string>& words);
 
+// The innermost command that was parsed, or else the program.
+struct ChosenCommand {
+  // "lease list". Empty for the program.
+  std::string words;
+  const CLI::App* command;
+
+  bool has_arguments() const { return !command->parse_order().empty(); }
+};
+ChosenCommand ChosenIn(const CLI::App& program);
+
+// Those directly under it, whether typed or not.
+std::vector<const CLI::App*> CommandsOf(const CLI::App& command);
+
 // The error, a similar command if one was mistyped, and where to find help.
 std::string ExplainUsageError(const CLI::App& program, const CLI::ParseError& error);
 
