@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <chrono>
-#include <memory>
 #include <mutex>
 #include <span>
 #include <string>
@@ -46,14 +45,11 @@ absl::Status ClaimIfAgentless(const Client& daemon, const Pod& pod, const v1::Le
 
 // Left to itself, the daemon packs. One pod at a time reads a node afresh and takes its pick.
 absl::StatusOr<v1::BatchCreateLeasesResponse> CreateOnRoomiest(
-    FleetNode daemon, v1::BatchCreateLeasesRequest request) {
+    const FleetNode& daemon, v1::BatchCreateLeasesRequest request) {
   static std::array<std::mutex, 256> turns;
   const std::scoped_lock turn(turns.at(std::hash<std::string>()(daemon.address) % turns.size()));
   ABSL_ASSIGN_OR_RETURN(const v1::ListDevicesResponse fresh, daemon.client.ListDevices({}));
-  const auto state = std::make_shared<v1::WatchDevicesResponse>();
-  *state->mutable_devices() = fresh.devices();
-  daemon.state = state;
-  const Fit fit = FitOn(daemon, {request.lease().size_bytes(), request.count()});
+  const Fit fit = FitOn(fresh.devices(), {request.lease().size_bytes(), request.count()});
   if (fit.verdict != Fit::Verdict::kFits)
     return absl::ResourceExhaustedError("no room without reclaiming");
   request.set_may_reclaim(false);

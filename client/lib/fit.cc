@@ -28,13 +28,17 @@ bool IsUsable(const v1::Device& device, Demand demand) {
 }  // namespace
 
 Fit FitOn(const FleetNode& node, Demand demand) {
+  if (!node.live()) return {Fit::Verdict::kNodeDown};
+  if (node.state->node().has_error()) return {Fit::Verdict::kNoDriver};
+  return FitOn(node.state->devices(), demand);
+}
+
+Fit FitOn(const google::protobuf::RepeatedPtrField<v1::Device>& devices, Demand demand) {
   using enum Fit::Verdict;
-  if (!node.live()) return {kNodeDown};
-  if (node.state->node().has_error()) return {kNoDriver};
   Fit fit;
   size_t usable = 0;
   size_t large_enough = 0;
-  for (const v1::Device& device : node.state->devices()) {
+  for (const v1::Device& device : devices) {
     if (!IsUsable(device, demand)) continue;
     const v1::MemoryInfo& memory = device.memory();
     ++usable;

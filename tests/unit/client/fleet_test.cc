@@ -146,6 +146,13 @@ TEST(Fit, SaysHowFarANodeIsFromFitting) {
   EXPECT_EQ(FitOn(*node, {1, 4}).verdict, Verdict::kTooFewUsable);
 }
 
+TEST(Fit, TakesDevicesWithoutANode) {
+  const v1::WatchDevicesResponse state = StateOf("a", {8, 3, 5});
+  const Fit fit = FitOn(state.devices(), {6});
+  EXPECT_EQ(fit.verdict, Verdict::kFits);
+  EXPECT_THAT(fit.devices, testing::ElementsAre(&state.devices(0)));
+}
+
 TEST(ReclaimSurvey, AsksByDryRunAndKeepsTheAnswer) {
   const auto mock = std::make_shared<testing::StrictMock<MockConnection>>();
   EXPECT_CALL(

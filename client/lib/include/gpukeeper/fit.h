@@ -25,11 +25,13 @@ struct Fit {
   enum class Verdict { kNodeDown, kNoDriver, kTooFewUsable, kTooSmall, kNoRoom, kFits };
 
   Verdict verdict = Verdict::kNodeDown;
-  // Every device with room, tightest first. They point into the node's state.
+  // Every device with room, tightest first. They point into what FitOn was given.
   std::vector<const v1::Device*> devices;
 };
 
 Fit FitOn(const FleetNode& node, Demand demand);
+// For one node's devices, as from ListDevices. Never kNodeDown or kNoDriver.
+Fit FitOn(const google::protobuf::RepeatedPtrField<v1::Device>& devices, Demand demand);
 
 // Asks nodes by dry runs whether a demand would fit after reclaiming, which no view can tell:
 // PyTorch's cache is seen only by asking it. That disturbs jobs a little, so an answer is kept for
