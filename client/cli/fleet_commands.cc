@@ -110,20 +110,18 @@ absl::Status FleetCommands::Run(const Action& action, ConnectionOptions connecti
   std::vector<Fleet::NodePtr> nodes = fleet->Nodes();
   std::ranges::stable_sort(nodes, {}, &FleetNode::name);
 
-  absl::Status status;
+  absl::Status missing = fleet->lookup_status();
+  for (const Fleet::NodePtr& node : nodes) missing.Update(About(*node, node->status));
+
   if (fit_->parsed()) {
-    status = ShowFit(nodes, demand_, always_survey_, json);
-    // One place is all that was asked for.
-    if (status.ok()) return status;
-  } else if (chosen.has_arguments() || !ShowFromView(chosen.words, nodes, json)) {
-    status = RunOnEach(action, nodes, json);
+    const absl::Status fits = ShowFit(nodes, demand_, always_survey_, json);
+    // "No room" would mislead if no node has answered.
+    return missing.ok() || std::ranges::any_of(nodes, &FleetNode::live) ? fits : missing;
   }
-  if (!fit_->parsed() || count_live() == 0) {
-    absl::Status missing = fleet->lookup_status();
-    for (const Fleet::NodePtr& node : nodes) missing.Update(About(*node, node->status));
-    if (!missing.ok()) return missing;
+  if (chosen.has_arguments() || !ShowFromView(chosen.words, nodes, json)) {
+    ABSL_RETURN_IF_ERROR(RunOnEach(action, nodes, json));
   }
-  return status;
+  return missing;
 }
 
 }  // namespace gpukeeper::cli

@@ -18,8 +18,8 @@ class FleetCommands {
 
   bool chosen() const { return !addresses_.empty() || fit_->parsed(); }
 
-  // In place of running the chosen `action` on one daemon. Shows every node that answers, and
-  // returns an error if any does not.
+  // In place of running the chosen `action` on one daemon. Shows every node that answers. Returns
+  // the first failure on one of those, or else why another is missing. `fit` needs only one place.
   absl::Status Run(const Action& action, ConnectionOptions connection, bool json) const;
 
  private:

@@ -53,6 +53,19 @@ def test_dead_and_stopped_nodes_are_marked_and_hide_no_other(cli, nodes, fleet):
     assert len(entries) == 3
 
 
+@pytest.mark.parametrize("command", ["processes", "events", "lease list"])
+def test_a_dead_node_does_not_hide_the_failure_of_a_live_one(cli, nodes, fleet, command):
+    nodes["a"][1].kill()
+    assert "b: No GPU has the index" in cli.fails(f"{fleet} {command} --gpu 7", 4)
+    cli.fails(f"{fleet} {command} --gpu 0", 3)
+
+
+def test_fit_says_that_no_node_answers(cli, nodes, fleet):
+    for _, daemon in nodes.values():
+        daemon.kill()
+    cli.fails(f"{fleet} fit 1GiB", 3)
+
+
 def test_a_name_is_looked_up_and_tls_is_used(cli, secure, tmp_path):
     for name, data in secure.files("viewer.test").items():
         (tmp_path / name).write_bytes(data)
