@@ -1,7 +1,6 @@
 #include <unistd.h>
 
 #include <format>
-#include <iostream>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
@@ -144,8 +143,7 @@ absl::Status Read(Invocation& cli, Arguments& arguments) {
   const uint64_t length = arguments.length.value_or(buffer.size_bytes() - arguments.offset);
   ABSL_RETURN_IF_ERROR(CopyToFile(cli.client(), buffer, arguments.offset, length, arguments.file));
   if (!to_output)
-    cli.Print(v1::ReadBufferResponse(),
-              [&] { std::cout << "Read " << FormatBytes(length) << ".\n"; });
+    cli.Print(v1::ReadBufferResponse(), [&] { Out() << "Read " << FormatBytes(length) << ".\n"; });
   return absl::OkStatus();
 }
 
@@ -153,8 +151,7 @@ absl::Status Write(Invocation& cli, Arguments& arguments) {
   ABSL_ASSIGN_OR_RETURN(const v1::Buffer buffer, Fetch(cli, arguments));
   ABSL_ASSIGN_OR_RETURN(const uint64_t length,
                         CopyFromFile(cli.client(), buffer, arguments.offset, arguments.file));
-  cli.Print(v1::WriteBufferResponse(),
-            [&] { std::cout << "Wrote " << FormatBytes(length) << ".\n"; });
+  cli.Print(v1::WriteBufferResponse(), [&] { Out() << "Wrote " << FormatBytes(length) << ".\n"; });
   return absl::OkStatus();
 }
 
@@ -186,7 +183,7 @@ absl::Status Delete(Invocation& cli, Arguments& arguments) {
   v1::DeleteBufferRequest request;
   ABSL_ASSIGN_OR_RETURN(*request.mutable_name(), cli.FindIn("buffers", arguments.target));
   return cli.Print(cli.client().AsyncDeleteBuffer(request), [&](const auto&) {
-    std::cout << "Deleted the buffer " << IdOf(request.name()) << ".\n";
+    Out() << "Deleted the buffer " << IdOf(request.name()) << ".\n";
   });
 }
 

@@ -1,9 +1,9 @@
 #include "client/cli/completion.h"
 
-#include <iostream>
 #include <map>
 
 #include "absl/strings/str_split.h"
+#include "client/cli/terminal.h"
 #include "client/cli/words.h"
 
 namespace gpukeeper::cli {
@@ -93,7 +93,7 @@ void AddCompletionCommand(CLI::App& program) {
           "Examples:\n  source <(gpukeeper completion bash)\n  gpukeeper completion fish | source")
       ->add_option_function<std::string>("SHELL",
                                          [](const std::string& shell) {
-                                           std::cout << Scripts().at(shell);
+                                           Out() << Scripts().at(shell);
                                            throw CLI::Success();
                                          })
       ->required()

@@ -1,4 +1,3 @@
-#include <iostream>
 
 #include "absl/strings/ascii.h"
 #include "client/cli/command.h"
@@ -94,8 +93,8 @@ Action Doing(const std::shared_ptr<Arguments>& arguments,
     Request request;
     ABSL_ASSIGN_OR_RETURN(*request.mutable_name(), cli.FindContext(arguments->target));
     return cli.Print((cli.client().*call)(request, {}), [&](const Response&) {
-      std::cout << done << " the context " << IdOf(request.name()) << " on GPU "
-                << cli.GpuLabel(request.name()) << ".\n";
+      Out() << done << " the context " << IdOf(request.name()) << " on GPU "
+            << cli.GpuLabel(request.name()) << ".\n";
     });
   };
 }

@@ -1,5 +1,4 @@
 #include <format>
-#include <iostream>
 
 #include "client/cli/command.h"
 #include "client/cli/device_text.h"
@@ -73,9 +72,8 @@ void DescribeTopology(const v1::ListDevicesResponse& list) {
   }
   headings.emplace_back(">NUMA");
   PrintTable(headings, rows);
-  std::cout
-      << "\nNV#: that many NVLinks. Otherwise over PCIe, through PIX: one switch, PXB: several,\n"
-         "PHB: a host bridge, NODE: one NUMA node, SYS: two.\n";
+  Out() << "\nNV#: that many NVLinks. Otherwise over PCIe, through PIX: one switch, PXB: several,\n"
+           "PHB: a host bridge, NODE: one NUMA node, SYS: two.\n";
 }
 
 absl::Status ShowNode(Invocation& cli) {
@@ -139,7 +137,7 @@ absl::Status ShowMemory(Invocation& cli, const std::string& gpu) {
   if (!cli.json()) {
     PrintTable({">GPU", ">USED", ">FREE", ">AVAILABLE", ">TOTAL", "USAGE"}, rows);
   } else if (gpu.empty() || status.ok()) {
-    std::cout << (gpu.empty() ? "[" + json + "]" : json) << '\n';
+    Out() << (gpu.empty() ? "[" + json + "]" : json) << '\n';
   }
   return status;
 }

@@ -87,7 +87,7 @@ absl::StatusOr<uint64_t> CopyFromFile(const Client& client, const v1::Buffer& bu
 
 absl::Status CopyToFile(const Client& client, const v1::Buffer& buffer, uint64_t offset,
                         uint64_t length, const std::string& file) {
-  if (file == "-") return CopyToStream(client, buffer, offset, length, std::cout);
+  if (file == "-") return CopyToStream(client, buffer, offset, length, Out());
   std::error_code ignored;
   const std::filesystem::file_status old = std::filesystem::status(file, ignored);
   const bool is_regular = std::filesystem::is_regular_file(old);

@@ -1,7 +1,6 @@
 #include "client/cli/fit_command.h"
 
 #include <chrono>
-#include <iostream>
 #include <optional>
 #include <ranges>
 #include <string>
@@ -98,8 +97,7 @@ absl::Status ShowFit(const std::vector<Fleet::NodePtr>& nodes, Demand demand, bo
     PrintPlacesAsJson(places);
   } else {
     PrintPlaces(places);
-    for (const std::string& note : notes)
-      std::cout << Render({note, Color::kYellow}, stdout) << '\n';
+    for (const std::string& note : notes) Out() << Render({note, Color::kYellow}, stdout) << '\n';
   }
   if (!places.empty()) return absl::OkStatus();
   return MakeError(absl::StatusCode::kResourceExhausted,

@@ -4,15 +4,15 @@
 #include <array>
 #include <chrono>
 #include <cstddef>
-#include <iostream>
+#include <format>
 #include <memory>
-#include <sstream>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "absl/strings/str_join.h"
 #include "client/cli/fit_command.h"
+#include "client/cli/fleet_run.h"
 #include "client/cli/fleet_text.h"
 #include "client/cli/words.h"
 
@@ -32,33 +32,6 @@ absl::Status CheckReadsOnce(const ChosenCommand& chosen) {
   return absl::InvalidArgumentError(
       std::format("--fleet is for commands that read once: {}. Give others one --server.",
                   absl::StrJoin(kReading, ", ")));
-}
-
-// Runs a command that knows one daemon on each live node, and prints its output under the node's
-// name.
-absl::Status RunOnEach(const Action& action, const std::vector<Fleet::NodePtr>& nodes, bool json) {
-  absl::Status first_failure;
-  std::vector<std::string> entries;
-  for (const Fleet::NodePtr& node : nodes) {
-    std::ostringstream output;
-    absl::Status status = node->status;
-    if (node->live()) {
-      Invocation invocation(node->client, json);
-      std::streambuf* terminal = std::cout.rdbuf(output.rdbuf());
-      status = action(invocation);
-      std::cout.rdbuf(terminal);
-      first_failure.Update(About(*node, status));
-    }
-    if (json) {
-      entries.push_back(JsonOf(*node, status, output.str()));
-    } else {
-      std::cout << Render({"== " + TitleOf(*node), Color::kBold}, stdout) << '\n' << output.str();
-      if (!status.ok())
-        std::cout << Render({std::string(status.message()), Color::kRed}, stdout) << '\n';
-    }
-  }
-  if (json) PrintJsonArray(entries);
-  return first_failure;
 }
 
 }  // namespace

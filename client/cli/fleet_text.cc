@@ -2,7 +2,6 @@
 
 #include <chrono>
 #include <functional>
-#include <iostream>
 #include <string>
 #include <vector>
 
@@ -105,7 +104,7 @@ std::string JsonOf(const FleetNode& node, const absl::Status& status, const std:
 }
 
 void PrintJsonArray(const std::vector<std::string>& entries) {
-  std::cout << '[' << absl::StrJoin(entries, ",\n") << "]\n";
+  Out() << '[' << absl::StrJoin(entries, ",\n") << "]\n";
 }
 
 bool ShowFromView(const std::string& command, const Nodes& nodes, bool json) {

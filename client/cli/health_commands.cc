@@ -1,5 +1,4 @@
 #include <format>
-#include <iostream>
 
 #include "client/cli/command.h"
 #include "client/cli/device_text.h"
@@ -64,30 +63,29 @@ absl::Status ClearFaults(Invocation& cli, const std::string& gpu) {
   ABSL_ASSIGN_OR_RETURN(const auto request, RequestFor<v1::ClearDeviceFaultsRequest>(cli, gpu));
   return cli.Print(cli.client().AsyncClearDeviceFaults(request), [&](const auto& response) {
     for (const v1::Fault& fault : response.cleared())
-      std::cout << Render("Cleared " + fault.reason() + ".", stdout) << '\n';
+      Out() << Render("Cleared " + fault.reason() + ".", stdout) << '\n';
     if (!response.has_health()) {
-      std::cout << "The driver no longer lists the GPU, and it is forgotten.\n";
+      Out() << "The driver no longer lists the GPU, and it is forgotten.\n";
       return;
     }
-    if (response.cleared().empty()) std::cout << "It had no faults to clear.\n";
+    if (response.cleared().empty()) Out() << "It had no faults to clear.\n";
     DescribeHealth(cli, response.name(), response.health());
   });
 }
 
 absl::Status Detach(Invocation& cli) {
   return cli.Print(cli.client().AsyncDetachDriver({}), [](const auto&) {
-    std::cout
-        << "The daemon has let go of the driver, until 'gpukeeper driver attach' or a reboot.\n";
+    Out() << "The daemon has let go of the driver, until 'gpukeeper driver attach' or a reboot.\n";
   });
 }
 
 absl::Status Attach(Invocation& cli) {
   return cli.Print(cli.client().AsyncAttachDriver({}), [](const auto& response) {
     const v1::Node& node = response.node();
-    std::cout << Render(std::format("Driver {} has {} GPU(s).", node.driver_version(),
-                                    node.device_count()),
-                        stdout)
-              << '\n';
+    Out() << Render(std::format("Driver {} has {} GPU(s).", node.driver_version(),
+                                node.device_count()),
+                    stdout)
+          << '\n';
   });
 }
 

@@ -4,7 +4,6 @@
 #include <filesystem>
 #include <format>
 #include <fstream>
-#include <iostream>
 #include <sstream>
 
 #include "client/cli/partial_file.h"
@@ -65,7 +64,7 @@ absl::Status Install(const Invocation& invocation, const fs::path& folder) {
   google::protobuf::Struct outcome;
   (*outcome.mutable_fields())["changed"].set_bool_value(changed);
   invocation.Print(outcome, [&] {
-    std::cout << target.native() << (changed ? " is installed.\n" : " is up to date.\n");
+    Out() << target.native() << (changed ? " is installed.\n" : " is up to date.\n");
   });
   return absl::OkStatus();
 }

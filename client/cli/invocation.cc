@@ -1,7 +1,6 @@
 #include "client/cli/invocation.h"
 
 #include <format>
-#include <iostream>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
@@ -26,7 +25,7 @@ bool IsResourceName(const Parts& parts) {
 void Invocation::Print(const google::protobuf::Message& message,
                        const std::function<void()>& describe) const {
   if (json_) {
-    std::cout << ToJson(message) << '\n';
+    Out() << ToJson(message) << '\n';
   } else {
     describe();
   }
@@ -148,14 +147,6 @@ std::string Invocation::GpuLabel(const std::string& name) {
     if (device.uuid() == parts[1]) return LabelOf(device);
   }
   return parts[1];
-}
-
-void Invocation::ShowWaiting(const std::function<bool(std::chrono::milliseconds)>& wait_for) {
-  constexpr std::chrono::milliseconds kTick{500};
-  ProgressLine progress;
-  for (auto waited = kTick; !wait_for(kTick); waited += kTick) {
-    progress.Show(std::format("Waiting for the daemon... {}", FormatDuration(waited)));
-  }
 }
 
 std::string ToJson(const google::protobuf::Message& message, bool one_line) {

@@ -60,8 +60,6 @@ class Invocation {
   std::string GpuLabel(const std::string& name);
 
  private:
-  static void ShowWaiting(const std::function<bool(std::chrono::milliseconds)>& wait_for);
-
   Client client_;
   bool json_;
   std::optional<absl::StatusOr<std::vector<v1::Device>>> devices_;

@@ -1,5 +1,4 @@
 #include <chrono>
-#include <iostream>
 #include <memory>
 #include <optional>
 #include <string>
@@ -85,8 +84,7 @@ absl::Status Show(Invocation& cli, const Arguments& arguments) {
 absl::Status Renew(Invocation& cli, const Arguments& arguments) {
   return cli.Print(cli.client().AsyncRenewLease(Naming<v1::RenewLeaseRequest>(arguments)),
                    [](const v1::RenewLeaseResponse& response) {
-                     std::cout << "Renewed until " << TimeOf(response.lease().expire_time())
-                               << ".\n";
+                     Out() << "Renewed until " << TimeOf(response.lease().expire_time()) << ".\n";
                    });
 }
 
@@ -94,14 +92,14 @@ absl::Status Claim(Invocation& cli, const Arguments& arguments) {
   auto request = Naming<v1::ClaimLeaseRequest>(arguments);
   *request.mutable_holder() = HolderOf(arguments);
   return cli.Print(cli.client().AsyncClaimLease(request), [](const auto& /*response*/) {
-    std::cout << "Claimed: the holder can allocate the memory now.\n";
+    Out() << "Claimed: the holder can allocate the memory now.\n";
   });
 }
 
 absl::Status Delete(Invocation& cli, const Arguments& arguments) {
   const auto request = Naming<v1::DeleteLeaseRequest>(arguments);
   return cli.Print(cli.client().AsyncDeleteLease(request), [&](const auto& /*response*/) {
-    std::cout << "Deleted lease " << IdOf(request.name()) << ".\n";
+    Out() << "Deleted lease " << IdOf(request.name()) << ".\n";
   });
 }
 

@@ -1,7 +1,6 @@
 #include "client/cli/lease_text.h"
 
 #include <chrono>
-#include <iostream>
 #include <string>
 #include <vector>
 
@@ -82,19 +81,18 @@ void DescribeGrant(Invocation& cli, const std::vector<v1::Lease>& leases) {
     const std::string what =
         std::format("{} on GPU {}", FormatBytes(lease.size_bytes()), cli.GpuLabel(lease.device()));
     if (lease.token().empty()) {
-      std::cout << "Would lease " << what << ".\n";
+      Out() << "Would lease " << what << ".\n";
     } else {
-      std::cout << "Leased " << what << " as " << IdOf(lease.name()) << ".\n";
+      Out() << "Leased " << what << " as " << IdOf(lease.name()) << ".\n";
       tokens.push_back(lease.token());
       uuids.push_back(IdOf(lease.device()));
     }
-    for (const v1::RoomStep& step : lease.room_steps())
-      std::cout << "  " << StepInWords(step) << '\n';
+    for (const v1::RoomStep& step : lease.room_steps()) Out() << "  " << StepInWords(step) << '\n';
   }
   if (tokens.empty()) return;
-  std::cout << "Start the holder under 'gpukeeper run', with:\n  GPUKEEPER_LEASE="
-            << absl::StrJoin(tokens, ",") << " CUDA_VISIBLE_DEVICES=" << absl::StrJoin(uuids, ",")
-            << '\n';
+  Out() << "Start the holder under 'gpukeeper run', with:\n  GPUKEEPER_LEASE="
+        << absl::StrJoin(tokens, ",") << " CUDA_VISIBLE_DEVICES=" << absl::StrJoin(uuids, ",")
+        << '\n';
 }
 
 }  // namespace gpukeeper::cli

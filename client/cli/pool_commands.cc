@@ -1,5 +1,4 @@
 #include <format>
-#include <iostream>
 
 #include "client/cli/command.h"
 #include "common/units.h"
@@ -92,10 +91,10 @@ absl::Status Trim(Invocation& cli, Arguments& arguments) {
   ABSL_ASSIGN_OR_RETURN(auto request, ForPool<v1::TrimPoolRequest>(cli, arguments));
   request.set_keep_bytes(arguments.keep_bytes);
   return cli.Print(cli.client().AsyncTrimPool(request), [](const v1::TrimPoolResponse& trimmed) {
-    std::cout << std::format("Released {}. The pool {} now holds {}, of which {} is in use.\n",
-                             FormatBytes(trimmed.released_bytes()), IdOf(trimmed.pool().name()),
-                             FormatBytes(trimmed.pool().reserved_bytes()),
-                             FormatBytes(trimmed.pool().used_bytes()));
+    Out() << std::format("Released {}. The pool {} now holds {}, of which {} is in use.\n",
+                         FormatBytes(trimmed.released_bytes()), IdOf(trimmed.pool().name()),
+                         FormatBytes(trimmed.pool().reserved_bytes()),
+                         FormatBytes(trimmed.pool().used_bytes()));
   });
 }
 
@@ -109,7 +108,7 @@ absl::Status Use(Invocation& cli, Arguments& arguments) {
   v1::SetCurrentPoolRequest request;
   ABSL_ASSIGN_OR_RETURN(*request.mutable_name(), cli.FindIn("pools", arguments.target));
   return cli.Print(cli.client().AsyncSetCurrentPool(request), [](const auto& response) {
-    std::cout << "The pool " << IdOf(response.pool().name()) << " is now current.\n";
+    Out() << "The pool " << IdOf(response.pool().name()) << " is now current.\n";
   });
 }
 
@@ -118,7 +117,7 @@ absl::Status Delete(Invocation& cli, Arguments& arguments) {
   ABSL_ASSIGN_OR_RETURN(*request.mutable_name(), cli.FindIn("pools", arguments.target));
   return cli.Print(cli.client().AsyncDeletePool(request), [&](const auto&) {
     const std::string id = IdOf(request.name());
-    std::cout << (id == "current" ? "Deleted the current pool" : "Deleted the pool " + id) << ".\n";
+    Out() << (id == "current" ? "Deleted the current pool" : "Deleted the pool " + id) << ".\n";
   });
 }
 

@@ -1,5 +1,4 @@
 #include <format>
-#include <iostream>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
@@ -24,8 +23,7 @@ void DescribeList(Invocation& cli, const v1::ListProcessesResponse& list) {
   const bool has_unseen =
       std::ranges::any_of(list.processes(), &v1::Process::may_have_more_reclaimable);
   if (has_unseen)
-    std::cout
-        << "\n? or +: 'gpukeeper reclaim PID --dry-run' also asks PyTorch, CuPy and callbacks.\n";
+    Out() << "\n? or +: 'gpukeeper reclaim PID --dry-run' also asks PyTorch, CuPy and callbacks.\n";
 }
 
 void Describe(Invocation& cli, const v1::Process& process) {
@@ -104,9 +102,9 @@ void DescribeReclaim(Invocation& cli, const v1::ReclaimMemoryResponse& response,
   if (response.processes().empty()) notes.push_back(response.note());
   if (!rows.empty())
     PrintTable({">GPU", ">PID", "SOURCE", ">CACHED", dry_run ? ">AT MOST" : ">RELEASED"}, rows);
-  std::cout << (dry_run ? "Would release at most " : "Released ")
-            << FormatBytes(response.released_bytes()) << ".\n";
-  for (const std::string& note : notes) std::cout << Render(note, stdout) << '\n';
+  Out() << (dry_run ? "Would release at most " : "Released ")
+        << FormatBytes(response.released_bytes()) << ".\n";
+  for (const std::string& note : notes) Out() << Render(note, stdout) << '\n';
 }
 
 absl::Status Reclaim(Invocation& cli, const Arguments& arguments) {

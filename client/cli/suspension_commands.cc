@@ -1,5 +1,4 @@
 #include <chrono>
-#include <iostream>
 #include <memory>
 #include <string>
 
@@ -43,13 +42,13 @@ absl::Status Suspend(Invocation& cli, const Arguments& arguments) {
         std::format("{} of caches released, {} on the host", FormatBytes(response.released_bytes()),
                     FormatBytes(response.moved_bytes()));
     if (before.has_suspension()) {
-      std::cout << std::format("Process {} was suspended already, and nothing has changed.\n", pid);
+      Out() << std::format("Process {} was suspended already, and nothing has changed.\n", pid);
     } else if (arguments.dry_run) {
-      std::cout << std::format("Process {} can be suspended: about {}.\n", pid, sizes);
+      Out() << std::format("Process {} can be suspended: about {}.\n", pid, sizes);
     } else {
-      std::cout << std::format("Process {} is suspended: {}.\n", pid, sizes);
+      Out() << std::format("Process {} is suspended: {}.\n", pid, sizes);
     }
-    if (response.process().has_suspension()) std::cout << ReturnOf(response.process()) << '\n';
+    if (response.process().has_suspension()) Out() << ReturnOf(response.process()) << '\n';
   });
 }
 
@@ -62,8 +61,8 @@ Future<v1::ResumeProcessResponse> BeginResume(Invocation& cli, const std::string
 }
 
 void DescribeResume(const v1::Process& process) {
-  std::cout << "Process " << process.pid()
-            << (process.has_suspension() ? " has room to resume.\n" : " is running.\n");
+  Out() << "Process " << process.pid()
+        << (process.has_suspension() ? " has room to resume.\n" : " is running.\n");
 }
 
 // Goes on after a failure, and returns the first.
@@ -81,11 +80,11 @@ absl::Status ResumeAll(Invocation& cli, bool dry_run) {
     if (resumed.ok()) {
       DescribeResume(resumed->process());
     } else {
-      std::cout << "Process " << process.pid() << " is not resumed.\n";
+      Out() << "Process " << process.pid() << " is not resumed.\n";
     }
   }
   cli.Print(outcomes, [&] {
-    if (outcomes.processes().empty() && status.ok()) std::cout << "No process is suspended.\n";
+    if (outcomes.processes().empty() && status.ok()) Out() << "No process is suspended.\n";
   });
   return status;
 }

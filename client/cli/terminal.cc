@@ -9,11 +9,14 @@
 #include <iostream>
 
 #include "common/text.h"
+#include "common/units.h"
 
 namespace gpukeeper::cli {
 namespace {
 
 constexpr std::string_view kEraseLine = "\r\x1b[K";
+
+thread_local std::ostream* captured = nullptr;
 
 std::vector<Row> Align(std::vector<Row> rows, const std::vector<bool>& to_right) {
   std::vector<size_t> widths(to_right.size());
@@ -35,11 +38,17 @@ void PrintRows(const std::vector<Row>& rows) {
   for (const Row& row : rows) {
     std::string line;
     for (const Cell& cell : row) line += Render(cell, stdout) + "  ";
-    std::cout << line.substr(0, line.find_last_not_of(' ') + 1) << '\n';
+    Out() << line.substr(0, line.find_last_not_of(' ') + 1) << '\n';
   }
 }
 
 }  // namespace
+
+std::ostream& Out() { return captured != nullptr ? *captured : std::cout; }
+
+CapturedOutput::CapturedOutput() { captured = &stream_; }
+
+CapturedOutput::~CapturedOutput() { captured = nullptr; }
 
 bool IsTerminal(std::FILE* file) {
   return isatty(fileno(file)) != 0 && ReadVariable("TERM") != "dumb";
@@ -83,8 +92,16 @@ ProgressLine::~ProgressLine() {
 }
 
 void ProgressLine::Show(std::string_view text) {
-  shown_ = IsTerminal(stderr);
+  shown_ = captured == nullptr && IsTerminal(stderr);
   if (shown_) std::cerr << std::format("{}{}", kEraseLine, text);
+}
+
+void ShowWaiting(const std::function<bool(std::chrono::milliseconds)>& wait_for) {
+  constexpr std::chrono::milliseconds kTick{500};
+  ProgressLine progress;
+  for (auto waited = kTick; !wait_for(kTick); waited += kTick) {
+    progress.Show(std::format("Waiting for the daemon... {}", FormatDuration(waited)));
+  }
 }
 
 }  // namespace gpukeeper::cli

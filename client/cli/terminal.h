@@ -1,8 +1,12 @@
 #ifndef GPUKEEPER_CLIENT_CLI_TERMINAL_H_
 #define GPUKEEPER_CLIENT_CLI_TERMINAL_H_
 
+#include <chrono>
 #include <cstdint>
 #include <cstdio>
+#include <functional>
+#include <ostream>
+#include <sstream>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -22,6 +26,24 @@ struct Cell {
   Color color = Color::kPlain;
 };
 using Row = std::vector<Cell>;
+
+// Where commands print: standard output, unless this thread has a CapturedOutput.
+std::ostream& Out();
+
+// While it lives, it takes what this thread prints to Out(), and the thread shows no progress. One
+// at a time on a thread.
+class CapturedOutput {
+ public:
+  CapturedOutput();
+  CapturedOutput(const CapturedOutput&) = delete;
+  CapturedOutput& operator=(const CapturedOutput&) = delete;
+  ~CapturedOutput();
+
+  std::string text() const { return stream_.str(); }
+
+ private:
+  std::ostringstream stream_;
+};
 
 // Whether a person is reading, on a terminal that understands escape codes.
 bool IsTerminal(std::FILE* file);
@@ -54,6 +76,9 @@ class ProgressLine {
  private:
   bool shown_ = false;
 };
+
+// Calls `wait_for` until it returns true, with a ProgressLine if that takes a while.
+void ShowWaiting(const std::function<bool(std::chrono::milliseconds)>& wait_for);
 
 }  // namespace gpukeeper::cli
 

@@ -1,7 +1,6 @@
 #include <unistd.h>
 
 #include <condition_variable>
-#include <iostream>
 #include <mutex>
 #include <thread>
 
@@ -44,7 +43,7 @@ void PrintFrame(const TopState& state) {
   ftxui::Render(screen, frame);
   std::string text = screen.ToString();
   std::erase(text, '\r');
-  std::cout << text << '\n';
+  Out() << text << '\n';
 }
 
 // The live view, fed by a watch and by a thread that polls the processes.

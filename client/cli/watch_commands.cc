@@ -40,7 +40,7 @@ absl::Status Follow(
   const auto on_message = [&](const Response& response) {
     if (std::exchange(link, Link::kUp) == Link::kDown) Warn("Connected again.");
     const bool more = show(response);
-    if (!std::cout.flush() || !more) stop.Cancel();
+    if (!Out().flush() || !more) stop.Cancel();
   };
   const auto on_interruption = [&](const absl::Status& why) {
     if (link == Link::kNever) {
@@ -71,7 +71,7 @@ void PrintChanges(const v1::WatchDevicesResponse& snapshot,
                   std::map<std::string, std::string>& last) {
   std::map<std::string, std::string> lines;
   const auto print = [&](const std::string& name, const std::string& line) {
-    if (last[name] != line) std::cout << TimeOf(snapshot.time()) << "  " << line << '\n';
+    if (last[name] != line) Out() << TimeOf(snapshot.time()) << "  " << line << '\n';
     lines[name] = line;
   };
   if (snapshot.node().has_error())
@@ -94,7 +94,7 @@ absl::Status WatchDevices(Invocation& cli, const Arguments& arguments) {
       },
       [&](const v1::WatchDevicesResponse& snapshot) {
         if (cli.json()) {
-          std::cout << ToJson(snapshot, /*one_line=*/true) << '\n';
+          Out() << ToJson(snapshot, /*one_line=*/true) << '\n';
         } else {
           PrintChanges(snapshot, last);
         }
@@ -119,11 +119,11 @@ void PrintEvent(const v1::Event& event, const Labels& labels) {
       known != labels.end() ? known->second : IdOf(event.device()).substr(0, kShortUuidLength);
   const bool bad = event.xid().is_fault() || event.has_error() ||
                    (event.has_health() && !event.health().schedulable());
-  std::cout << TimeOf(event.time())
-            << Render(std::format("  {:<6} {:<21}  ", gpu.empty() ? "node" : "GPU " + gpu,
-                                  WordFor(event.kind())),
-                      stdout)
-            << Render({event.message(), bad ? Color::kRed : Color::kPlain}, stdout) << '\n';
+  Out() << TimeOf(event.time())
+        << Render(std::format("  {:<6} {:<21}  ", gpu.empty() ? "node" : "GPU " + gpu,
+                              WordFor(event.kind())),
+                  stdout)
+        << Render({event.message(), bad ? Color::kRed : Color::kPlain}, stdout) << '\n';
 }
 
 template <typename Request>
@@ -152,7 +152,7 @@ absl::Status ListEvents(Invocation& cli, const Arguments& arguments, const Label
     all.mutable_events()->DeleteSubrange(0, all.events_size() - static_cast<int>(*arguments.count));
   cli.Print(all, [&] {
     for (const v1::Event& event : all.events()) PrintEvent(event, labels);
-    if (all.events().empty()) std::cout << "No such event since the daemon started.\n";
+    if (all.events().empty()) Out() << "No such event since the daemon started.\n";
   });
   return absl::OkStatus();
 }
@@ -175,7 +175,7 @@ absl::Status ShowEvents(Invocation& cli, const Arguments& arguments) {
         if (page.missed()) Warn("Some events may have been missed.");
         return std::ranges::all_of(page.events(), [&](const v1::Event& event) {
           if (cli.json()) {
-            std::cout << ToJson(event, /*one_line=*/true) << '\n';
+            Out() << ToJson(event, /*one_line=*/true) << '\n';
           } else {
             PrintEvent(event, labels);
           }
