@@ -1,12 +1,8 @@
 #include <unistd.h>
 
-#include <format>
-
-#include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
-#include "absl/strings/str_join.h"
-#include "absl/strings/str_replace.h"
-#include "client/cli/command.h"
+#include "client/cli/buffer_text.h"
+#include "client/cli/choices.h"
 #include "client/cli/file_transfer.h"
 #include "common/units.h"
 
@@ -24,57 +20,11 @@ struct Arguments {
   std::optional<uint64_t> length;
 };
 
-// An enum's values as they are typed here: SET_READ_MOSTLY is set-read-mostly.
-std::string Typed(std::string_view value) {
-  return absl::StrReplaceAll(absl::AsciiStrToLower(value), {{"_", "-"}});
-}
-
-std::map<std::string, int> Choices(const google::protobuf::EnumDescriptor& values) {
-  std::map<std::string, int> choices;
-  for (int i = 1; i < values.value_count(); ++i)
-    choices[Typed(values.value(i)->name())] = values.value(i)->number();
-  return choices;
-}
-
-CLI::Option* AddChoice(const Command& command, const std::string& name, std::string& value,
-                       const google::protobuf::EnumDescriptor& values, const std::string& help) {
-  const std::map<std::string, int> choices = Choices(values);
-  return command.app()
-      .add_option(name, value, help)
-      ->type_name(CLI::IsMember(choices).get_description())
-      ->transform(CLI::IsMember(choices).description(""))
-      ->transform([](const std::string& text) { return Typed(text); });
-}
-
-std::string PlaceLabel(Invocation& cli, const std::string& location) {
-  if (location.empty()) return "-";
-  return location == "host" ? location : "GPU " + cli.GpuLabel(location);
-}
-
 absl::StatusOr<std::string> FindPlace(Invocation& cli, const std::string& text) {
   if (text.empty()) return text;
   return absl::EqualsIgnoreCase(text, "host") || absl::EqualsIgnoreCase(text, "cpu")
              ? "host"
              : cli.FindGpu(text);
-}
-
-void Describe(Invocation& cli, const v1::Buffer& buffer) {
-  std::vector<Row> rows = {{"Buffer", IdOf(buffer.name())},
-                           {"Size", FormatBytes(buffer.size_bytes())},
-                           {"Kind", Typed(v1::Buffer::Kind_Name(buffer.kind()))}};
-  if (!buffer.pool().empty()) rows.push_back({"Pool", IdOf(buffer.pool())});
-  if (const v1::RangeAdvice& advice = buffer.advice(); buffer.has_advice()) {
-    const std::string accessors = absl::StrJoin(
-        advice.accessed_by(), ", ",
-        [&](std::string* out, const std::string& place) { *out += PlaceLabel(cli, place); });
-    rows.insert(rows.end(),
-                {{"Read mostly", advice.read_mostly() ? "yes" : "no"},
-                 {"Preferred location", PlaceLabel(cli, advice.preferred_location())},
-                 {"Accessed by", accessors.empty() ? "-" : accessors},
-                 {"Last prefetched to", PlaceLabel(cli, advice.last_prefetch_location())}});
-  }
-  rows.push_back({"Full name", buffer.name()});
-  PrintFields(rows);
 }
 
 // A request for the buffer and range that were named.
@@ -96,15 +46,7 @@ absl::StatusOr<v1::Buffer> Fetch(Invocation& cli, const Arguments& arguments) {
 absl::Status List(Invocation& cli, Arguments& arguments) {
   v1::ListBuffersRequest request;
   ABSL_ASSIGN_OR_RETURN(*request.mutable_parent(), cli.FindContext(arguments.target));
-  return cli.Print(cli.client().AsyncListBuffers(request), [](const v1::ListBuffersResponse& list) {
-    std::vector<Row> rows;
-    for (const v1::Buffer& buffer : list.buffers()) {
-      rows.push_back({IdOf(buffer.name()), FormatBytes(buffer.size_bytes()),
-                      Typed(v1::Buffer::Kind_Name(buffer.kind())),
-                      buffer.pool().empty() ? "-" : IdOf(buffer.pool())});
-    }
-    PrintTable({"BUFFER", ">SIZE", "KIND", "POOL"}, rows);
-  });
+  return cli.Print(cli.client().AsyncListBuffers(request), DescribeBuffers);
 }
 
 absl::Status Create(Invocation& cli, Arguments& arguments) {
@@ -119,12 +61,12 @@ absl::Status Create(Invocation& cli, Arguments& arguments) {
   request.mutable_buffer()->set_kind(
       static_cast<v1::Buffer::Kind>(Choices(*v1::Buffer::Kind_descriptor())[arguments.kind]));
   return cli.Print(cli.client().AsyncCreateBuffer(request),
-                   [&](const v1::Buffer& buffer) { Describe(cli, buffer); });
+                   [&](const v1::Buffer& buffer) { DescribeBuffer(cli, buffer); });
 }
 
 absl::Status Show(Invocation& cli, Arguments& arguments) {
   ABSL_ASSIGN_OR_RETURN(const v1::Buffer buffer, Fetch(cli, arguments));
-  cli.Print(buffer, [&] { Describe(cli, buffer); });
+  cli.Print(buffer, [&] { DescribeBuffer(cli, buffer); });
   return absl::OkStatus();
 }
 
@@ -169,14 +111,14 @@ absl::Status Advise(Invocation& cli, Arguments& arguments) {
       static_cast<Request::Advice>(Choices(*Request::Advice_descriptor())[arguments.advice]));
   ABSL_ASSIGN_OR_RETURN(*request.mutable_location(), FindPlace(cli, arguments.location));
   return cli.Print(cli.client().AsyncAdviseBuffer(request),
-                   [&](const auto& response) { Describe(cli, response.buffer()); });
+                   [&](const auto& response) { DescribeBuffer(cli, response.buffer()); });
 }
 
 absl::Status Prefetch(Invocation& cli, Arguments& arguments) {
   ABSL_ASSIGN_OR_RETURN(auto request, ForRange<v1::PrefetchBufferRequest>(cli, arguments));
   ABSL_ASSIGN_OR_RETURN(*request.mutable_location(), FindPlace(cli, arguments.location));
   return cli.Print(cli.client().AsyncPrefetchBuffer(request),
-                   [&](const auto& response) { Describe(cli, response.buffer()); });
+                   [&](const auto& response) { DescribeBuffer(cli, response.buffer()); });
 }
 
 absl::Status Delete(Invocation& cli, Arguments& arguments) {

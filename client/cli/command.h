@@ -55,7 +55,8 @@ inline constexpr const char* kGpuHelp =
 
 // Each adds its commands to the program's.
 void AddDeviceCommands(const Command& program);
-void AddWatchCommands(const Command& program);
+void AddWatchCommand(const Command& program);
+void AddEventsCommand(const Command& program);
 void AddTopCommand(const Command& program);
 void AddHealthCommands(const Command& program);
 void AddProcessCommands(const Command& program);

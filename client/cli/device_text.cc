@@ -4,10 +4,8 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
-#include "absl/strings/str_replace.h"
-#include "absl/time/time.h"
 #include "client/cli/gpu_choice.h"
-#include "client/cli/invocation.h"
+#include "client/cli/value_text.h"
 #include "common/units.h"
 #include "google/protobuf/util/time_util.h"
 
@@ -86,17 +84,6 @@ std::vector<Row> ReadingsOf(const v1::Device& device) {
 }
 
 }  // namespace
-
-std::string InWords(std::string_view enum_name) {
-  return absl::StrReplaceAll(absl::AsciiStrToLower(enum_name), {{"_", " "}});
-}
-
-std::string YesNo(bool value) { return value ? "yes" : "no"; }
-
-std::string TimeOf(const google::protobuf::Timestamp& time) {
-  return absl::FormatTime("%Y-%m-%d %H:%M:%S", absl::FromUnixSeconds(time.seconds()),
-                          absl::LocalTimeZone());
-}
 
 std::string ModeOf(const v1::Device& device) {
   if (device.mig_enabled()) return "mig";

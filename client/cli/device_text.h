@@ -11,12 +11,6 @@ namespace gpukeeper::cli {
 
 // How devices are shown to people. A reading that is absent is "-".
 
-// "POWER_CAP" as "power cap".
-std::string InWords(std::string_view enum_name);
-std::string YesNo(bool value);
-// In the local time zone, to the second.
-std::string TimeOf(const google::protobuf::Timestamp& time);
-
 std::string ModeOf(const v1::Device& device);
 std::string UtilizationOf(const v1::Device& device);
 std::string TemperatureOf(const v1::Device& device);

@@ -1,6 +1,7 @@
 #include "client/cli/fit_command.h"
 
 #include <chrono>
+#include <format>
 #include <optional>
 #include <ranges>
 #include <string>
@@ -9,7 +10,7 @@
 #include "absl/strings/str_join.h"
 #include "client/cli/fleet_text.h"
 #include "client/cli/gpu_choice.h"
-#include "client/cli/invocation.h"
+#include "client/cli/terminal.h"
 #include "common/units.h"
 
 namespace gpukeeper::cli {

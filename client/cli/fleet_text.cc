@@ -1,6 +1,7 @@
 #include "client/cli/fleet_text.h"
 
 #include <chrono>
+#include <format>
 #include <functional>
 #include <string>
 #include <vector>
@@ -8,8 +9,9 @@
 #include "absl/strings/str_join.h"
 #include "client/cli/device_text.h"
 #include "client/cli/gpu_choice.h"
-#include "client/cli/invocation.h"
 #include "client/cli/report.h"
+#include "client/cli/terminal.h"
+#include "client/cli/value_text.h"
 #include "common/units.h"
 #include "google/protobuf/wrappers.pb.h"
 

@@ -7,8 +7,6 @@
 #include "absl/strings/str_split.h"
 #include "client/cli/exit_code.h"
 #include "client/cli/gpu_choice.h"
-#include "common/units.h"
-#include "google/protobuf/util/json_util.h"
 
 namespace gpukeeper::cli {
 namespace {
@@ -148,17 +146,5 @@ std::string Invocation::GpuLabel(const std::string& name) {
   }
   return parts[1];
 }
-
-std::string ToJson(const google::protobuf::Message& message, bool one_line) {
-  std::string json;
-  const absl::Status status =
-      google::protobuf::util::MessageToJsonString(message, &json, {.add_whitespace = !one_line});
-  if (!status.ok()) throw std::runtime_error(std::string(status.message()));
-  return json.substr(0, json.find_last_not_of('\n') + 1);
-}
-
-std::string IdOf(const std::string& name) { return name.substr(name.rfind('/') + 1); }
-
-std::string BytesIf(bool present, uint64_t bytes) { return present ? FormatBytes(bytes) : "-"; }
 
 }  // namespace gpukeeper::cli

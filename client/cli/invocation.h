@@ -9,6 +9,7 @@
 
 #include "absl/status/status_macros.h"
 #include "client/cli/terminal.h"
+#include "client/cli/value_text.h"
 #include "google/protobuf/message.h"
 #include "gpukeeper/client.h"
 
@@ -65,11 +66,6 @@ class Invocation {
   std::optional<absl::StatusOr<std::vector<v1::Device>>> devices_;
 };
 
-std::string ToJson(const google::protobuf::Message& message, bool one_line = false);
-
-// The last part of a resource name.
-std::string IdOf(const std::string& name);
-
 // What is wrong with a resource, so that the exit code tells of it too.
 absl::Status Trouble(const auto& resource, const std::string& prefix = "") {
   if (!resource.has_error()) return absl::OkStatus();
@@ -77,11 +73,6 @@ absl::Status Trouble(const auto& resource, const std::string& prefix = "") {
   return MakeError(absl::StatusCode::kUnavailable, prefix + error.message(), error.reason(),
                    error.driver_error());
 }
-
-inline std::string OrDash(const std::string& text) { return text.empty() ? "-" : text; }
-
-// A size for people, or "-" if it is absent.
-std::string BytesIf(bool present, uint64_t bytes);
 
 }  // namespace gpukeeper::cli
 

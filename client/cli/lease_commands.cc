@@ -4,7 +4,6 @@
 #include <string>
 #include <vector>
 
-#include "client/cli/device_text.h"
 #include "client/cli/lease_text.h"
 #include "client/cli/lease_wish.h"
 #include "client/cli/process_names.h"

@@ -5,7 +5,6 @@
 #include <vector>
 
 #include "absl/strings/str_join.h"
-#include "client/cli/device_text.h"
 #include "client/cli/process_names.h"
 #include "common/units.h"
 #include "google/protobuf/util/time_util.h"

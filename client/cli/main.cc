@@ -1,7 +1,5 @@
 #include <cstdlib>
-#include <fstream>
 #include <iostream>
-#include <sstream>
 
 #include "absl/log/globals.h"
 #include "absl/log/initialize.h"
@@ -10,6 +8,7 @@
 #include "client/cli/completion.h"
 #include "client/cli/exit_code.h"
 #include "client/cli/fleet_commands.h"
+#include "client/cli/global_options.h"
 #include "client/cli/report.h"
 #include "client/cli/run_command.h"
 #include "client/cli/words.h"
@@ -28,56 +27,6 @@ constexpr std::string_view kFooter = R"(Examples:
 Sizes are written 4096, 512MiB, 1.5Gi or 8GB, and times 90s, 5m or 1h30m.
 
 )";
-
-struct GlobalOptions {
-  ConnectionOptions connection{.timeout = std::chrono::seconds(60), .retry = {.max_attempts = 3}};
-  bool json = false;
-
-  TlsOptions& tls() { return connection.tls ? *connection.tls : connection.tls.emplace(); }
-};
-
-void AddGlobalOptions(const Command& program, GlobalOptions& options) {
-  CLI::App& app = program.app();
-  app.add_option(
-         "-s,--server", options.connection.address,
-         "HOST:PORT or a socket's path. By default $GPUKEEPER_SERVER, or else the local daemon")
-      ->type_name("ADDRESS");
-  app.add_flag("--json", options.json, "Print the daemon's response in the Protobuf JSON mapping");
-  app.add_option("--reason", options.connection.reason,
-                 "Why you make a change, for the event history")
-      ->type_name("TEXT");
-  program.Duration(
-      "--timeout", [&](std::chrono::milliseconds timeout) { options.connection.timeout = timeout; },
-      "For each call to the daemon (default 60s)");
-
-  app.add_option_function<std::string>(
-         "--tls-dir", [&](const std::string& folder) { options.tls().folder = folder; },
-         "A folder with your tls.crt and tls.key, and ca.crt. By default $GPUKEEPER_TLS_DIR")
-      ->type_name("FOLDER")
-      ->group("TLS");
-  app.add_flag_callback(
-         "--tls", [&] { options.tls(); }, "Use TLS. Each other option here implies it")
-      ->group("TLS");
-  const auto add_pem = [&](const std::string& name, std::string TlsOptions::* field,
-                           const std::string& help) {
-    const auto read = [&options, name, field](const std::string& path) {
-      std::ostringstream text;
-      if (!(text << std::ifstream(path).rdbuf()))
-        throw CLI::ValidationError(name, "'" + path + "' is missing, empty or unreadable");
-      options.tls().*field = text.str();
-    };
-    app.add_option_function<std::string>(name, read, help)->type_name("FILE")->group("TLS");
-  };
-  add_pem("--tls-ca", &TlsOptions::authorities,
-          "Who signed the server's certificate. By default, the system's authorities");
-  add_pem("--tls-cert", &TlsOptions::certificate, "Your certificate, for mutual TLS");
-  add_pem("--tls-key", &TlsOptions::private_key, "Its private key");
-  app.add_option_function<std::string>(
-         "--tls-server-name", [&](const std::string& name) { options.tls().server_name = name; },
-         "The name in the server's certificate (default gpukeeper)")
-      ->type_name("NAME")
-      ->group("TLS");
-}
 
 absl::Status Flushed(absl::Status status) {
   if (!std::cout.flush()) status.Update(absl::UnknownError("Could not write to standard output."));
@@ -102,9 +51,9 @@ int Main(std::vector<std::string> words) {
   const Command program(app, action);
   AddGlobalOptions(program, options);
   for (const auto add :
-       {AddDeviceCommands, AddTopCommand, AddWatchCommands, AddHealthCommands, AddProcessCommands,
-        AddSuspensionCommands, AddLeaseCommands, AddContextCommands, AddLimitsCommands,
-        AddPoolCommands, AddBufferCommands, AddInstallCommand})
+       {AddDeviceCommands, AddTopCommand, AddWatchCommand, AddEventsCommand, AddHealthCommands,
+        AddProcessCommands, AddSuspensionCommands, AddLeaseCommands, AddContextCommands,
+        AddLimitsCommands, AddPoolCommands, AddBufferCommands, AddInstallCommand})
     add(program);
   RunCommand run(program);
   FleetCommands fleet(program);

@@ -2,8 +2,7 @@
 
 #include <algorithm>
 
-#include "client/cli/device_text.h"
-#include "client/cli/invocation.h"
+#include "client/cli/value_text.h"
 #include "common/units.h"
 
 namespace gpukeeper::cli {

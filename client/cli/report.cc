@@ -5,7 +5,9 @@
 #include <utility>
 
 #include "client/cli/exit_code.h"
-#include "client/cli/invocation.h"
+#include "client/cli/terminal.h"
+#include "client/cli/value_text.h"
+#include "gpukeeper/errors.h"
 
 namespace gpukeeper::cli {
 

@@ -3,7 +3,6 @@
 #include <string>
 
 #include "client/cli/command.h"
-#include "client/cli/device_text.h"
 #include "client/cli/process_names.h"
 #include "common/units.h"
 #include "google/protobuf/util/time_util.h"

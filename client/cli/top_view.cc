@@ -8,8 +8,8 @@
 
 #include "client/cli/device_text.h"
 #include "client/cli/gpu_choice.h"
-#include "client/cli/invocation.h"
 #include "client/cli/process_text.h"
+#include "client/cli/value_text.h"
 #include "common/text.h"
 #include "common/units.h"
 
