@@ -135,11 +135,7 @@ void AddBufferCommands(const Command& program) {
   const auto arguments = std::make_shared<Arguments>();
   const Command group =
       program.Group("buffer", "Allocate, fill, advise and move a context's buffers");
-  const auto add = [&](const char* name, const char* summary,
-                       const std::vector<std::string>& examples, auto* run) {
-    return group.Add(name, summary, examples,
-                     [arguments, run](Invocation& cli) { return run(cli, *arguments); });
-  };
+  const auto add = group.Adder(arguments);
   const auto on_buffer = [&](const Command& command) {
     return command.On(arguments->target, "BUFFER", "CONTEXT/BUFFER");
   };

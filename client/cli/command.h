@@ -4,7 +4,9 @@
 #include <CLI/CLI.hpp>
 #include <chrono>
 #include <functional>
+#include <memory>
 #include <string>
+#include <vector>
 
 #include "client/cli/invocation.h"
 
@@ -24,6 +26,16 @@ class Command {
   // `examples` are command lines without the program's name.
   Command Add(const std::string& name, const std::string& summary,
               const std::vector<std::string>& examples, Action action) const;
+  // Returns an Add for commands that share `arguments`. In place of an action it takes a function
+  // of the invocation and of those.
+  template <typename Arguments>
+  auto Adder(const std::shared_ptr<Arguments>& arguments) const {
+    return [parent = *this, arguments](const char* name, const char* summary,
+                                       const std::vector<std::string>& examples, auto* run) {
+      return parent.Add(name, summary, examples,
+                        [arguments, run](Invocation& cli) { return run(cli, *arguments); });
+    };
+  }
 
   // The positional argument that says what to act on, and --gpu.
   const Command& On(Target& target, const std::string& form, const std::string& help) const;

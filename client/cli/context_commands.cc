@@ -127,9 +127,7 @@ void AddContextCommands(const Command& program) {
   group
       .Add("list", "List contexts", {"context list", "context list --gpu 0"},
            [arguments](Invocation& cli) { return List(cli, arguments->target.gpu); })
-      .app()
-      .add_option("GPU,-g,--gpu", target.gpu, kGpuHelp)
-      ->type_name("");
+      .OnGpu(target.gpu);
   group
       .Add("show", "Show a context", {"context show scratch"},
            [arguments](Invocation& cli) { return Show(cli, arguments->target); })

@@ -93,17 +93,15 @@ absl::Status Attach(Invocation& cli) {
 
 void AddHealthCommands(const Command& program) {
   const auto gpu = std::make_shared<std::string>();
-  const auto add = [&](const char* name, const char* summary,
-                       const std::vector<std::string>& examples, auto* run) {
-    program.Add(name, summary, examples, [gpu, run](Invocation& cli) { return run(cli, *gpu); })
-        .OnGpu(*gpu);
-  };
-  add("probe", "Try a GPU out with a copy and a small kernel", {"probe 0"}, Probe);
+  const auto add = program.Adder(gpu);
+  add("probe", "Try a GPU out with a copy and a small kernel", {"probe 0"}, Probe).OnGpu(*gpu);
   add("cordon", "Tell schedulers to place nothing more on a GPU",
-      {"cordon 0 --reason 'fan is loud'"}, Cordon);
-  add("uncordon", "Lift a cordon", {"uncordon 0"}, Uncordon);
+      {"cordon 0 --reason 'fan is loud'"}, Cordon)
+      .OnGpu(*gpu);
+  add("uncordon", "Lift a cordon", {"uncordon 0"}, Uncordon).OnGpu(*gpu);
   add("clear-faults", "Drop a GPU's faults, once it is mended",
-      {"clear-faults 0 --reason 'was reset'"}, ClearFaults);
+      {"clear-faults 0 --reason 'was reset'"}, ClearFaults)
+      .OnGpu(*gpu);
   const Command driver =
       program.Group("driver", "Get out of the way of a driver upgrade or a GPU reset");
   driver.Add("detach", "Close every handle on the driver", {"driver detach --reason upgrade"},

@@ -114,11 +114,7 @@ void AddHolderOptions(CLI::App& app, Arguments& arguments) {
 void AddLeaseCommands(const Command& program) {
   const auto arguments = std::make_shared<Arguments>();
   const Command group = program.Group("lease", "Reserve GPU memory, so that no other job takes it");
-  const auto add = [&](const char* name, const char* summary,
-                       const std::vector<std::string>& examples, auto* run) {
-    return group.Add(name, summary, examples,
-                     [arguments, run](Invocation& cli) { return run(cli, *arguments); });
-  };
+  const auto add = group.Adder(arguments);
   const auto add_on_lease = [&](const char* name, const char* summary, const char* example,
                                 auto* run) -> CLI::App& {
     CLI::App& app = add(name, summary, {example}, run).app();

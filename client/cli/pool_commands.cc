@@ -49,9 +49,8 @@ absl::Status List(Invocation& cli, Arguments& arguments) {
   return cli.Print(cli.client().AsyncListPools(request), [](const v1::ListPoolsResponse& list) {
     std::vector<Row> rows;
     for (const v1::Pool& pool : list.pools()) {
-      rows.push_back({IdOf(pool.name()), pool.current() ? "yes" : "no",
-                      FormatBytes(pool.reserved_bytes()), FormatBytes(pool.used_bytes()),
-                      CachedIn(pool), ThresholdOf(pool),
+      rows.push_back({IdOf(pool.name()), YesNo(pool.current()), FormatBytes(pool.reserved_bytes()),
+                      FormatBytes(pool.used_bytes()), CachedIn(pool), ThresholdOf(pool),
                       BytesIf(pool.has_max_size_bytes(), pool.max_size_bytes())});
     }
     PrintTable({"POOL", "CURRENT", ">RESERVED", ">USED", ">CACHED", ">THRESHOLD", ">MAXIMUM"},
@@ -147,11 +146,7 @@ void AddPoolCommands(const Command& program) {
   const auto arguments = std::make_shared<Arguments>();
   Target& target = arguments->target;
   const Command group = program.Group("pool", "Look at, tune and trim a context's memory pools");
-  const auto add = [&](const char* name, const char* summary,
-                       const std::vector<std::string>& examples, auto* run) {
-    return group.Add(name, summary, examples,
-                     [arguments, run](Invocation& cli) { return run(cli, *arguments); });
-  };
+  const auto add = group.Adder(arguments);
   const std::string or_current = "CONTEXT/POOL, or CONTEXT for its current pool";
 
   add("list", "List a context's pools", {"pool list scratch"}, List).OnContext(target);

@@ -127,13 +127,8 @@ void AddProcessCommands(const Command& program) {
   const auto arguments = std::make_shared<Arguments>();
   const auto add = [&](const char* name, const char* summary,
                        const std::vector<std::string>& examples, auto* run) {
-    CLI::App& app = program
-                        .Add(name, summary, examples,
-                             [arguments, run](Invocation& cli) { return run(cli, *arguments); })
-                        .app();
-    CLI::Option* process =
-        app.add_option("PID", arguments->process, "On the host, or the process's full name")
-            ->type_name("");
+    CLI::App& app = program.Adder(arguments)(name, summary, examples, run).app();
+    CLI::Option* process = app.add_option("PID", arguments->process, kProcessHelp)->type_name("");
     app.add_option("-g,--gpu", arguments->gpu, kGpuHelp)->type_name("GPU")->excludes(process);
     return &app;
   };

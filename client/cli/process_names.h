@@ -7,10 +7,12 @@
 
 namespace gpukeeper::cli {
 
-// From "4242", "pid-4242" or a full name, each with or without the start.
+inline constexpr const char* kProcessHelp = "On the host, or the process's full name";
+
+// From "4242", "pid-4242" or a full name, each with or without the start time.
 std::string ProcessName(const std::string& text);
 
-// The same, with the start: the daemon is asked for it if the text has none.
+// The same, with the start time: the daemon is asked for it if the text has none.
 absl::StatusOr<std::string> FindProcess(Invocation& cli, const std::string& text);
 
 std::string PidIn(const std::string& name);

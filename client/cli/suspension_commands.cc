@@ -99,7 +99,6 @@ absl::Status Resume(Invocation& cli, const Arguments& arguments) {
 }  // namespace
 
 void AddSuspensionCommands(const Command& program) {
-  constexpr const char* kProcessHelp = "On the host, or the process's full name";
   const auto arguments = std::make_shared<Arguments>();
 
   const Command suspend =
