@@ -14,8 +14,8 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/strip.h"
 #include "client/lib/credentials.h"
+#include "client/lib/invalid.h"
 #include "common/text.h"
-#include "gpukeeper/errors.h"
 #include "gpukeeper/options.h"
 
 namespace gpukeeper {
@@ -24,9 +24,8 @@ namespace {
 constexpr std::string_view kSocketScheme = "unix://";
 constexpr uint32_t kDefaultPort = 9470;
 
-absl::Status Invalid(std::string_view address, std::string_view why) {
-  return MakeError(absl::StatusCode::kInvalidArgument,
-                   std::format("The address '{}' {}.", address, why), "INVALID_ARGUMENT");
+absl::Status BadAddress(std::string_view address, std::string_view why) {
+  return internal::Invalid(std::format("The address '{}' {}.", address, why));
 }
 
 bool TakesConnection(const std::string& path) {
@@ -50,24 +49,24 @@ absl::StatusOr<std::string> internal::CanonicalAddress(std::string_view address)
     const std::string path = std::filesystem::absolute(text, error).lexically_normal();
     if (error || path.size() >= sizeof(sockaddr_un::sun_path) ||
         path.find_first_of("?#%") != std::string::npos) {
-      return Invalid(address, "needs a socket's path, under 108 bytes and without ?, # or %");
+      return BadAddress(address, "needs a socket's path, under 108 bytes and without ?, # or %");
     }
     return std::string(kSocketScheme) + path;
   }
   if (text.contains("://"))
-    return Invalid(address, "is a URL; give HOST:PORT, and ask for TLS separately");
+    return BadAddress(address, "is a URL; give HOST:PORT, and ask for TLS separately");
 
   const size_t colon = text.ends_with(']') ? std::string_view::npos : text.rfind(':');
   const std::string_view host = text.substr(0, colon);
   uint32_t port = kDefaultPort;
   if (host.contains(':') && !host.ends_with(']'))
-    return Invalid(address, "is ambiguous; put an IPv6 address in brackets: [::1]:9470");
+    return BadAddress(address, "is ambiguous; put an IPv6 address in brackets: [::1]:9470");
   if (host.find_first_not_of("0123456789") == std::string_view::npos || host.contains(' ')) {
-    return Invalid(address, "has no host; give HOST:PORT, such as 127.0.0.1:9470");
+    return BadAddress(address, "has no host; give HOST:PORT, such as 127.0.0.1:9470");
   }
   if (colon != std::string_view::npos &&
       (!absl::SimpleAtoi(text.substr(colon + 1), &port) || port == 0 || port > UINT16_MAX)) {
-    return Invalid(address, "needs a port from 1 to 65535");
+    return BadAddress(address, "needs a port from 1 to 65535");
   }
   return std::format("{}:{}", host, port);
 }

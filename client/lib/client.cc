@@ -4,6 +4,7 @@
 #include <format>
 
 #include "absl/random/random.h"
+#include "client/lib/invalid.h"
 #include "common/limits.h"
 
 namespace gpukeeper {
@@ -35,9 +36,8 @@ Request Naming(const std::string& name) {
 
 absl::Status RefuseDryRun(const auto& request) {
   if (!request.validate_only()) return absl::OkStatus();
-  return MakeError(absl::StatusCode::kInvalidArgument,
-                   "A dry run makes no lease to own. Call CreateLease or BatchCreateLeases.",
-                   "INVALID_ARGUMENT");
+  return internal::Invalid(
+      "A dry run makes no lease to own. Call CreateLease or BatchCreateLeases.");
 }
 
 }  // namespace

@@ -9,16 +9,12 @@
 #include <map>
 #include <mutex>
 
-#include "gpukeeper/errors.h"
+#include "client/lib/invalid.h"
 
 namespace gpukeeper::internal {
 namespace {
 
 using Credentials = absl::StatusOr<std::shared_ptr<grpc::ChannelCredentials>>;
-
-absl::Status Invalid(std::string_view why) {
-  return MakeError(absl::StatusCode::kInvalidArgument, why, "INVALID_ARGUMENT");
-}
 
 Credentials Follow(const std::filesystem::path& root) {
   constexpr unsigned kRefreshSeconds = 1;

@@ -5,64 +5,21 @@
 #include <algorithm>
 #include <cerrno>
 #include <format>
-#include <map>
-#include <vector>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
 #include "client/lib/address.h"
 #include "client/lib/credentials.h"
+#include "client/lib/error_info.h"
+#include "client/lib/invalid.h"
 #include "common/text.h"
 #include "common/version.h"
-#include "google/protobuf/unknown_field_set.h"
 #include "gpukeeper/errors.h"
 #include "grpcpp/create_channel.h"
 
 namespace gpukeeper::internal {
 namespace {
-
-// The values of a string or message field. The google.rpc messages are read this way, since a
-// program that links its own copy of them could not link a second.
-std::vector<std::string> Fields(const std::string& message, int number) {
-  std::vector<std::string> values;
-  google::protobuf::UnknownFieldSet fields;
-  if (!fields.ParseFromString(message)) return values;
-  for (int i = 0; i < fields.field_count(); ++i) {
-    const google::protobuf::UnknownField& field = fields.field(i);
-    if (field.number() == number &&
-        field.type() == google::protobuf::UnknownField::TYPE_LENGTH_DELIMITED) {
-      values.emplace_back(field.length_delimited());
-    }
-  }
-  return values;
-}
-
-std::string Field(const std::string& message, int number) {
-  const std::vector<std::string> values = Fields(message, number);
-  return values.empty() ? "" : values.back();
-}
-
-struct ErrorInfo {
-  std::string reason;
-  std::map<std::string, std::string> metadata;
-};
-
-ErrorInfo ReadErrorInfo(const std::string& status) {
-  constexpr int kDetails = 3;   // Of Status.
-  constexpr int kReason = 1;    // Of ErrorInfo.
-  constexpr int kMetadata = 3;  // Of ErrorInfo.
-  constexpr int kKey = 1;       // Of Any, and of a map's entry.
-  constexpr int kValue = 2;
-  ErrorInfo info;
-  for (const std::string& any : Fields(status, kDetails)) {
-    if (!Field(any, kKey).ends_with("/google.rpc.ErrorInfo")) continue;
-    info.reason = Field(Field(any, kValue), kReason);
-    for (const std::string& entry : Fields(Field(any, kValue), kMetadata))
-      info.metadata[Field(entry, kKey)] = Field(entry, kValue);
-  }
-  return info;
-}
 
 absl::Status DaemonsError(absl::StatusCode code, const std::string& message, ErrorInfo info) {
   absl::Status error = MakeError(code, message, info.reason, info.metadata["driver_error"]);
@@ -81,11 +38,8 @@ std::string UserAgent() {
 }
 
 absl::Status CheckOptions(const ConnectionOptions& options) {
-  const auto invalid = [](std::string_view why) {
-    return MakeError(absl::StatusCode::kInvalidArgument, why, "INVALID_ARGUMENT");
-  };
-  if (options.timeout.count() <= 0) return invalid("The timeout must be above 0.");
-  if (options.retry.max_attempts < 1) return invalid("max_attempts must be at least 1.");
+  if (options.timeout.count() <= 0) return Invalid("The timeout must be above 0.");
+  if (options.retry.max_attempts < 1) return Invalid("max_attempts must be at least 1.");
   return absl::OkStatus();
 }
 

@@ -15,6 +15,7 @@
 
 #include "client/lib/address.h"
 #include "client/lib/fleet_view.h"
+#include "client/lib/invalid.h"
 #include "client/lib/lookup.h"
 #include "google/protobuf/util/time_util.h"
 
@@ -31,13 +32,10 @@ constexpr std::chrono::seconds kRestAfterEnd{5};
 
 absl::Status CheckOptions(const FleetOptions& options) {
   using std::chrono::milliseconds;
-  const auto invalid = [](std::string_view why) {
-    return MakeError(absl::StatusCode::kInvalidArgument, why, "INVALID_ARGUMENT");
-  };
-  if (options.addresses.empty()) return invalid("A fleet needs at least one address.");
-  if (options.max_connecting == 0) return invalid("max_connecting must be at least 1.");
+  if (options.addresses.empty()) return internal::Invalid("A fleet needs at least one address.");
+  if (options.max_connecting == 0) return internal::Invalid("max_connecting must be at least 1.");
   if (std::min({options.interval, options.heartbeat, options.lookup_interval}) <= milliseconds(0))
-    return invalid("A fleet's intervals must be above 0.");
+    return internal::Invalid("A fleet's intervals must be above 0.");
   return absl::OkStatus();
 }
 

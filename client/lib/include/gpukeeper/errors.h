@@ -10,8 +10,8 @@
 
 namespace gpukeeper {
 
-// The reasons that the library gives itself, both UNAVAILABLE. After the second, the daemon may
-// have done what was asked.
+// The reasons that only the library gives, both UNAVAILABLE. After the second, the daemon may have
+// done what was asked.
 inline constexpr absl::string_view kCannotConnect = "CANNOT_CONNECT";
 inline constexpr absl::string_view kConnectionLost = "CONNECTION_LOST";
 
