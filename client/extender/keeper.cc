@@ -1,6 +1,5 @@
 #include "client/extender/keeper.h"
 
-#include <algorithm>
 #include <chrono>
 #include <map>
 #include <memory>
@@ -12,6 +11,7 @@
 
 #include "absl/log/log.h"
 #include "absl/status/status_macros.h"
+#include "client/extender/pause.h"
 #include "client/extender/pod_leases.h"
 
 namespace gpukeeper::extender {
@@ -24,44 +24,6 @@ constexpr std::chrono::seconds kRoundAfterFailure{5};
 constexpr std::chrono::seconds kRecovery{3};
 
 }  // namespace
-
-void Rounds::Schedule(const std::string& node, Clock::time_point time) {
-  const std::scoped_lock lock(mutex_);
-  const auto [entry, is_new] = times_.try_emplace(node, time);
-  if (!is_new && entry->second <= time) return;
-  line_.erase({std::exchange(entry->second, time), node});
-  line_.emplace(time, node);
-  changed_.notify_all();
-}
-
-std::string Rounds::Take(const std::stop_token& stop) {
-  std::unique_lock lock(mutex_);
-  const auto next = [&] {
-    return std::ranges::find_if(line_,
-                                [&](const auto& entry) { return !taken_.contains(entry.second); });
-  };
-  const auto next_time = [&] {
-    return next() == line_.end() ? Clock::time_point::max() : next()->first;
-  };
-  while (!stop.stop_requested()) {
-    const Clock::time_point time = next_time();
-    if (time <= Clock::now()) {
-      std::string node = line_.extract(next()).value().second;
-      times_.erase(node);
-      taken_.insert(node);
-      return node;
-    }
-    changed_.wait_until(lock, stop, std::min(time, Clock::now() + kRound),
-                        [&] { return next_time() < time; });
-  }
-  return "";
-}
-
-void Rounds::Done(const std::string& node) {
-  const std::scoped_lock lock(mutex_);
-  taken_.erase(node);
-  changed_.notify_all();
-}
 
 Keeper::Keeper(const Fleet& fleet, const Mirror<Pod>& pods, Binder& binder, Rounds& rounds)
     : fleet_(&fleet), pods_(&pods), binder_(&binder), rounds_(&rounds) {

@@ -1,12 +1,12 @@
 #include "client/extender/mirror.h"
 
 #include <chrono>
-#include <condition_variable>
 #include <string>
 #include <string_view>
 
 #include "absl/log/log.h"
 #include "absl/status/status_macros.h"
+#include "client/extender/pause.h"
 
 namespace gpukeeper::extender {
 namespace {
@@ -58,12 +58,6 @@ void FollowCollection(const KubeApi& api, const std::string& path, const Collect
         << "Listing " << path.substr(0, path.find('?')) << " again. " << ended.message();
     Pause(std::chrono::seconds(2), stop);
   }
-}
-
-void Pause(std::chrono::milliseconds time, const std::stop_token& stop) {
-  std::mutex mutex;
-  std::unique_lock lock(mutex);
-  std::condition_variable_any().wait_for(lock, stop, time, [] { return false; });
 }
 
 }  // namespace gpukeeper::extender

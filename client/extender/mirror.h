@@ -2,7 +2,6 @@
 #define GPUKEEPER_CLIENT_EXTENDER_MIRROR_H_
 
 #include <atomic>
-#include <chrono>
 #include <functional>
 #include <map>
 #include <memory>
@@ -17,14 +16,15 @@
 
 namespace gpukeeper::extender {
 
-// Lists a collection, and then follows its changes, until `stop`. `path` has a query. After trouble
-// it lists again.
 struct CollectionSink {
   // Each object of a list, and then its end.
   std::function<void(const Json&)> list_item;
   std::function<void(bool whole)> list_end;
   std::function<void(const Json&, bool deleted)> change;
 };
+
+// Lists a collection, and then follows its changes, until `stop`. `path` has a query. After trouble
+// it lists again.
 void FollowCollection(const KubeApi& api, const std::string& path, const CollectionSink& sink,
                       const std::stop_token& stop);
 
@@ -88,9 +88,6 @@ class Mirror {
   std::atomic<bool> ready_ = false;
   std::jthread thread_;
 };
-
-// Returns early on `stop`.
-void Pause(std::chrono::milliseconds time, const std::stop_token& stop);
 
 }  // namespace gpukeeper::extender
 

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "absl/log/log.h"
+#include "client/extender/pause.h"
 
 namespace gpukeeper::extender {
 namespace {
