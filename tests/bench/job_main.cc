@@ -1,0 +1,76 @@
+// The benchmark's workload. It obeys a word on each line of its input, and answers with the times
+// at which it began and ended.
+
+#include <chrono>
+#include <iostream>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "core/cuda/advice.h"
+#include "core/cuda/buffer.h"
+
+namespace gpukeeper::bench {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+struct Job {
+  cuda::ContextRef context;
+  cuda::PoolRef pool;
+  cuda::Stream stream;
+  std::vector<cuda::Buffer> kept;
+
+  Result<> Obey(std::string_view order) {
+    if (order == "allocate") return Keep(cuda::AllocatePlain(context, 4 * kMiB));
+    if (order == "manage") return Keep(cuda::AllocateManaged(context, 8 * kMiB));
+    if (order == "cache") {
+      GK_TRY(cuda::AllocateFromPool(pool, stream, 64 * kMiB).transform([](const auto&) {}));
+      return stream.Synchronize();
+    }
+    if (order == "trim") return pool.Trim().transform([](uint64_t) {});
+    if (order == "advise" && !kept.empty()) {
+      return cuda::Advise(context, kept.back(), cuda::Advice::kSetPreferredLocation,
+                          cuda::Location::Host());
+    }
+    if (order == "unadvise" && !kept.empty())
+      return cuda::Advise(context, kept.back(), cuda::Advice::kUnsetPreferredLocation);
+    if (order == "nothing") return {};
+    return Fail(Reason::kInvalidArgument, "Cannot {}.", Quoted(order));
+  }
+
+  Result<> Keep(Result<cuda::Buffer> buffer) {
+    GK_ASSIGN(cuda::Buffer owned, std::move(buffer));
+    kept.push_back(std::move(owned));
+    return {};
+  }
+};
+
+Result<> Run() {
+  GK_ASSIGN(const auto driver, cuda::Driver::Load());
+  GK_ASSIGN(const cuda::Devices devices, cuda::Devices::Open(*driver));
+  GK_ASSIGN(cuda::Device * device, devices.Get(0));
+  GK_ASSIGN(const cuda::ContextRef context, cuda::PrepareDevice(*device));
+  GK_ASSIGN(const cuda::PoolRef pool, cuda::DefaultPool(*device));
+  GK_ASSIGN(cuda::Stream stream, cuda::CreateStream(context));
+  Job job{context, pool, std::move(stream)};
+  for (std::string order; std::getline(std::cin, order);) {
+    const Clock::time_point began = Clock::now();
+    GK_TRY(job.Obey(order));
+    const Clock::time_point ended = Clock::now();
+    std::cout << began.time_since_epoch().count() << ' ' << ended.time_since_epoch().count() << '\n'
+              << std::flush;
+  }
+  return {};
+}
+
+}  // namespace
+
+}  // namespace gpukeeper::bench
+
+int main() {  // NOLINT(bugprone-exception-escape)
+  const gpukeeper::Result<> done = gpukeeper::bench::Run();
+  if (!done) std::cerr << "bench-job: " << done.error().message << '\n';
+  return done ? 0 : 1;
+}
