@@ -54,7 +54,7 @@ std::string WayBetween(const v1::Device& from, const v1::Device& to) {
   if (from.name() == to.name()) return "X";
   const auto peer = std::ranges::find(from.peers(), to.name(), &v1::Peer::device);
   if (peer == from.peers().end()) return "-";
-  if (peer->nvlinks() > 0) return std::format("NV{}", peer->nvlinks());
+  if (peer->nvlink_count() > 0) return std::format("NV{}", peer->nvlink_count());
   return v1::Peer::Path_IsValid(peer->path()) ? kPaths.at(peer->path()) : "-";
 }
 
@@ -130,14 +130,15 @@ absl::Status ShowMemory(Invocation& cli, const std::string& gpu) {
     const absl::StatusOr<v1::MemoryInfo> memory = Invocation::Await(calls[i]);
     status.Update(Prefixed(Prefix(devices[i]), memory.status()));
     rows.push_back(MemoryRow(devices[i], memory));
-    v1::MemoryInfo only_name;
-    only_name.set_name(devices[i].name());
-    json += (json.empty() ? "" : ", ") + ToJson(memory.value_or(only_name));
+    json += (json.empty() ? "" : ", ") +
+            (memory.ok() ? ToJson(*memory)
+                         : std::format(R"({{"name": "{}", "error": {}}})", devices[i].name(),
+                                       ToJson(ToError(memory.status()))));
   }
   if (!cli.json()) {
     PrintTable({">GPU", ">USED", ">FREE", ">AVAILABLE", ">TOTAL", "USAGE"}, rows);
   } else if (gpu.empty() || status.ok()) {
-    Out() << (gpu.empty() ? "[" + json + "]" : json) << '\n';
+    Out() << (gpu.empty() ? R"({"devices": [)" + json + "]}" : json) << '\n';
   }
   return status;
 }

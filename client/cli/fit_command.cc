@@ -69,11 +69,13 @@ void PrintPlacesAsJson(const std::vector<Place>& places) {
         absl::StrJoin(place.devices, ", ", [](std::string* out, const v1::Device* device) {
           *out += std::format(R"("{}")", device->name());
         });
+    const std::string need = place.reclaimed_bytes ? std::format(R"(, "reclaimNeededBytes": "{}")",
+                                                                 *place.reclaimed_bytes)
+                                                   : "";
     entries.push_back(JsonOf(*place.node, absl::OkStatus(),
-                             std::format(R"({{"devices": [{}], "reclaimedBytes": "{}"}})", devices,
-                                         place.reclaimed_bytes.value_or(0))));
+                             std::format(R"({{"devices": [{}]{}}})", devices, need)));
   }
-  PrintJsonArray(entries);
+  PrintJsonOfNodes(entries);
 }
 
 }  // namespace
@@ -103,7 +105,8 @@ absl::Status ShowFit(const std::vector<Fleet::NodePtr>& nodes, Demand demand, bo
   if (!places.empty()) return absl::OkStatus();
   return MakeError(absl::StatusCode::kResourceExhausted,
                    std::format("No node is known to have room for {} on {} GPU{}.",
-                               FormatBytes(demand.bytes), demand.gpus, demand.gpus == 1 ? "" : "s"),
+                               FormatBytes(demand.size_bytes), demand.device_count,
+                               demand.device_count == 1 ? "" : "s"),
                    "OUT_OF_MEMORY");
 }
 

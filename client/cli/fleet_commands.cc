@@ -48,15 +48,15 @@ FleetCommands::FleetCommands(const Command& program) : program_(&program.app()) 
       ->excludes("--server");
   const Command fit =
       program.Add("fit", "List where this much GPU memory can be had, now or after reclaiming",
-                  {"fit 4GiB", "fit 2GiB --gpus 2 --reclaim"}, nullptr);
+                  {"fit 4GiB", "fit 2GiB --gpus 2 --may-reclaim"}, nullptr);
   fit_ = &fit.app();
   fit.Size(
-         "SIZE", [this](uint64_t bytes) { demand_.bytes = bytes; }, "On each GPU")
+         "SIZE", [this](uint64_t bytes) { demand_.size_bytes = bytes; }, "On each GPU")
       ->required()
       ->type_name("");
-  fit.GpuCount([this](uint32_t count) { demand_.gpus = count; },
+  fit.GpuCount([this](uint32_t count) { demand_.device_count = count; },
                "How many GPUs of one node (default 1)");
-  fit_->add_flag("--reclaim", always_survey_,
+  fit_->add_flag("--may-reclaim", always_survey_,
                  "Ask what reclaiming would give even if it fits somewhere now");
 }
 
@@ -64,7 +64,7 @@ absl::Status FleetCommands::Run(const Action& action, ConnectionOptions connecti
                                 bool json) const {
   const ChosenCommand chosen = ChosenIn(*program_);
   ABSL_RETURN_IF_ERROR(CheckReadsOnce(chosen));
-  if (fit_->parsed() && demand_.bytes == 0)
+  if (fit_->parsed() && demand_.size_bytes == 0)
     return absl::InvalidArgumentError("SIZE must be above 0.");
   const auto patience = std::min<std::chrono::milliseconds>(kPatience, connection.timeout);
   connection.timeout = std::min<std::chrono::milliseconds>(kLongestCall, connection.timeout);

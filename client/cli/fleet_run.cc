@@ -65,7 +65,7 @@ absl::Status RunOnEach(const Action& action, const std::vector<Fleet::NodePtr>& 
         Out() << Render({std::string(answer.status.message()), Color::kRed}, stdout) << '\n';
     }
   }
-  if (json) PrintJsonArray(entries);
+  if (json) PrintJsonOfNodes(entries);
   return first_failure;
 }
 

@@ -105,8 +105,8 @@ std::string JsonOf(const FleetNode& node, const absl::Status& status, const std:
   return json + "}";
 }
 
-void PrintJsonArray(const std::vector<std::string>& entries) {
-  Out() << '[' << absl::StrJoin(entries, ",\n") << "]\n";
+void PrintJsonOfNodes(const std::vector<std::string>& entries) {
+  Out() << R"({"nodes": [)" << absl::StrJoin(entries, ",\n") << "]}\n";
 }
 
 bool ShowFromView(const std::string& command, const Nodes& nodes, bool json) {
@@ -115,7 +115,7 @@ bool ShowFromView(const std::string& command, const Nodes& nodes, bool json) {
     std::vector<std::string> entries;
     for (const Fleet::NodePtr& node : nodes)
       entries.push_back(JsonOf(*node, node->status, node->state ? ToJson(*node->state) : ""));
-    PrintJsonArray(entries);
+    PrintJsonOfNodes(entries);
   } else if (command == "node") {
     PrintNodes(nodes);
   } else if (command == "devices") {

@@ -17,7 +17,7 @@ absl::Status About(const FleetNode& node, const absl::Status& status);
 
 // One node's entry. `response` is JSON, or empty.
 std::string JsonOf(const FleetNode& node, const absl::Status& status, const std::string& response);
-void PrintJsonArray(const std::vector<std::string>& entries);
+void PrintJsonOfNodes(const std::vector<std::string>& entries);
 
 // One table for all nodes. Returns false for a command that the view alone cannot answer.
 bool ShowFromView(const std::string& command, const std::vector<Fleet::NodePtr>& nodes, bool json);

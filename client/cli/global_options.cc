@@ -21,7 +21,7 @@ void AddGlobalOptions(const Command& program, GlobalOptions& options) {
       "For each call to the daemon (default 60s)");
 
   app.add_option_function<std::string>(
-         "--tls-dir", [&](const std::string& folder) { options.tls().folder = folder; },
+         "--tls-dir", [&](const std::string& folder) { options.tls().dir = folder; },
          "A folder with your tls.crt and tls.key, and ca.crt. By default $GPUKEEPER_TLS_DIR")
       ->type_name("FOLDER")
       ->group("TLS");
@@ -38,10 +38,10 @@ void AddGlobalOptions(const Command& program, GlobalOptions& options) {
     };
     app.add_option_function<std::string>(name, read, help)->type_name("FILE")->group("TLS");
   };
-  add_pem("--tls-ca", &TlsOptions::authorities,
+  add_pem("--tls-ca", &TlsOptions::ca_pem,
           "Who signed the server's certificate. By default, the system's authorities");
-  add_pem("--tls-cert", &TlsOptions::certificate, "Your certificate, for mutual TLS");
-  add_pem("--tls-key", &TlsOptions::private_key, "Its private key");
+  add_pem("--tls-cert", &TlsOptions::certificate_pem, "Your certificate, for mutual TLS");
+  add_pem("--tls-key", &TlsOptions::private_key_pem, "Its private key");
   app.add_option_function<std::string>(
          "--tls-server-name", [&](const std::string& name) { options.tls().server_name = name; },
          "The name in the server's certificate (default gpukeeper)")

@@ -34,12 +34,13 @@ absl::Status Probe(Invocation& cli, const std::string& gpu) {
     PrintFields({
         {"GPU", cli.GpuLabel(probe.name())},
         {"Probe", probe.passed() ? Cell("passed", Color::kGreen) : Cell("failed", Color::kRed)},
-        {"Context", MillisecondsIf(probe.has_context_time(), probe.context_time())},
+        {"Context", MillisecondsIf(probe.has_context_duration(), probe.context_duration())},
         {"Copy to the GPU",
-         MillisecondsIf(probe.has_copy_to_device_time(), probe.copy_to_device_time())},
-        {"Kernel", MillisecondsIf(probe.has_kernel_time(), probe.kernel_time())},
-        {"Copy back", MillisecondsIf(probe.has_copy_to_host_time(), probe.copy_to_host_time())},
-        {"In all", MillisecondsIf(probe.has_total_time(), probe.total_time())},
+         MillisecondsIf(probe.has_copy_to_device_duration(), probe.copy_to_device_duration())},
+        {"Kernel", MillisecondsIf(probe.has_kernel_duration(), probe.kernel_duration())},
+        {"Copy back",
+         MillisecondsIf(probe.has_copy_to_host_duration(), probe.copy_to_host_duration())},
+        {"In all", MillisecondsIf(probe.has_total_duration(), probe.total_duration())},
     });
   });
   return Trouble(probe);

@@ -69,7 +69,7 @@ absl::Status Create(Invocation& cli, const Arguments& arguments) {
 absl::Status List(Invocation& cli, const Arguments& arguments) {
   v1::ListLeasesRequest request;
   if (!arguments.gpu.empty()) {
-    ABSL_ASSIGN_OR_RETURN(*request.mutable_parent(), cli.FindGpu(arguments.gpu));
+    ABSL_ASSIGN_OR_RETURN(*request.mutable_device(), cli.FindGpu(arguments.gpu));
   }
   return cli.Print(cli.client().AsyncListLeases(request),
                    [&](const v1::ListLeasesResponse& list) { DescribeLeases(cli, list); });
@@ -125,7 +125,7 @@ void AddLeaseCommands(const Command& program) {
   const Command create =
       add("create", "Lease memory, if need be after making room",
           {"lease create --memory 2GiB --ttl 5m", "lease create pair --memory 1GiB --gpus 2",
-           "lease create --memory 4GiB --gpu 0 --reclaim --suspend 4242 --dry-run"},
+           "lease create --memory 4GiB --gpu 0 --may-reclaim --may-suspend 4242 --dry-run"},
           Create);
   create.app()
       .add_option(

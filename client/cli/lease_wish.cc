@@ -20,10 +20,11 @@ CLI::Option* LeaseWish::AddOptions(const Command& command) {
       ->delimiter(',')
       ->allow_extra_args(false)
       ->needs(size);
-  app.add_flag("--reclaim", may_reclaim, "If there is no room, take caches from those who allow it")
+  app.add_flag("--may-reclaim", may_reclaim,
+               "If there is no room, take caches from those who allow it")
       ->needs(size);
   app.add_option(
-         "--suspend", may_suspend,
+         "--may-suspend", may_suspend,
          "If there is still no room, suspend as few of these as will do, earlier ones first")
       ->type_name("PID")
       ->delimiter(',')

@@ -86,7 +86,7 @@ bool CouldEverFit(Invocation& cli, const v1::BatchCreateLeasesRequest& request) 
 bool MayPass(const absl::Status& status) {
   const std::string reason = ErrorReason(status);
   return absl::IsResourceExhausted(status) || absl::IsUnavailable(status) ||
-         reason == "NOT_SCHEDULABLE" || reason == "EXCLUSIVE_MODE";
+         reason == "NOT_SCHEDULABLE" || reason == "WRONG_COMPUTE_MODE";
 }
 
 // Suspending may outlast a call. Repeats join the work, and the last one takes the leases over.
@@ -147,7 +147,7 @@ absl::StatusOr<int> RunLeased(Invocation& cli, LeaseWish wish, std::chrono::mill
   for (LeaseHandle& lease : leases) {
     if (const absl::Status deleted = lease.Delete({.timeout = kLongestRelease}); !deleted.ok())
       Say(std::format("Lease {} is left to expire. {}", IdOf(lease.name()), deleted.message()));
-    lease.Release();
+    lease.Disown();
   }
   return code;
 }

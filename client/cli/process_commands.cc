@@ -66,7 +66,7 @@ absl::Status Show(Invocation& cli, const Arguments& arguments) {
   }
   v1::ListProcessesRequest request;
   if (!arguments.gpu.empty()) {
-    ABSL_ASSIGN_OR_RETURN(*request.mutable_parent(), cli.FindGpu(arguments.gpu));
+    ABSL_ASSIGN_OR_RETURN(*request.mutable_device(), cli.FindGpu(arguments.gpu));
   }
   ABSL_ASSIGN_OR_RETURN(const auto list,
                         Invocation::Await(cli.client().AsyncListProcesses(request)));

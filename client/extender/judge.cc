@@ -22,7 +22,7 @@ constexpr const char* kDown = "node(s) had no gpukeeperd that answers";
 
 std::string ReasonFor(Fit::Verdict verdict, Demand demand) {
   const std::string gpus =
-      demand.gpus == 1 ? "no GPU" : std::format("fewer than {} GPUs", demand.gpus);
+      demand.device_count == 1 ? "no GPU" : std::format("fewer than {} GPUs", demand.device_count);
   switch (verdict) {
     case Fit::Verdict::kNodeDown:
       return kDown;
@@ -31,16 +31,16 @@ std::string ReasonFor(Fit::Verdict verdict, Demand demand) {
     case Fit::Verdict::kTooFewUsable:
       return std::format("node(s) had {} healthy and uncordoned", gpus);
     case Fit::Verdict::kTooSmall:
-      return std::format("node(s) had {} as large as {}", gpus, FormatBytes(demand.bytes));
+      return std::format("node(s) had {} as large as {}", gpus, FormatBytes(demand.size_bytes));
     default:
-      return std::format("node(s) had {} with {} available", gpus, FormatBytes(demand.bytes));
+      return std::format("node(s) had {} with {} available", gpus, FormatBytes(demand.size_bytes));
   }
 }
 
 // Of every usable device, ascending.
 std::vector<uint64_t> RoomsOf(const FleetNode& daemon, Demand demand) {
   std::vector<uint64_t> rooms;
-  for (const v1::Device* device : FitOn(daemon, {0, demand.gpus}).devices)
+  for (const v1::Device* device : FitOn(daemon, {0, demand.device_count}).devices)
     rooms.push_back(device->memory().available_bytes());
   return rooms;
 }
@@ -51,8 +51,9 @@ double Merit(const std::vector<uint64_t>& rooms, const Wish& wish) {
     return std::accumulate(part.begin(), part.end(), 0.0);
   };
   const double whole = sum(rooms) / static_cast<double>(rooms.size()) / Judge::kBestScore;
-  if (wish.spreads) return sum(std::span(rooms).last(wish.demand.gpus)) + whole;
-  return -sum({std::ranges::lower_bound(rooms, wish.demand.bytes), wish.demand.gpus}) - whole;
+  if (wish.spreads) return sum(std::span(rooms).last(wish.demand.device_count)) + whole;
+  return -sum({std::ranges::lower_bound(rooms, wish.demand.size_bytes), wish.demand.device_count}) -
+         whole;
 }
 
 }  // namespace
@@ -133,8 +134,8 @@ std::vector<int> Judge::Score(const Pod& pod, const std::vector<std::string>& no
                       })->first;
   scores[best] = kBestScore;
   if (wish.spreads) {
-    for (uint64_t& room : std::span(rooms[best]).last(wish.demand.gpus))
-      room -= std::min(room, wish.demand.bytes);
+    for (uint64_t& room : std::span(rooms[best]).last(wish.demand.device_count))
+      room -= std::min(room, wish.demand.size_bytes);
     std::ranges::sort(rooms[best]);
     expected_[nodes[best]] = {rooms[best], now + kLongestLag};
   }

@@ -79,7 +79,7 @@ absl::StatusOr<std::unique_ptr<Fleet>> StartFleet() {
   FleetOptions options{absl::GetFlag(FLAGS_fleet), {.timeout = std::chrono::seconds(5)}};
   if (options.addresses.empty()) return absl::InvalidArgumentError("--fleet is required.");
   if (const std::string folder = absl::GetFlag(FLAGS_fleet_tls_dir); !folder.empty())
-    options.connection.tls = TlsOptions{.folder = folder};
+    options.connection.tls = TlsOptions{.dir = folder};
   return Fleet::Start(options);
 }
 

@@ -61,7 +61,7 @@ void Nudger::Round(const std::stop_token& stop) {
     lock.unlock();
     const std::shared_ptr<const Names> offered = waiter.offered ? waiter.offered : shared;
     const auto [known, is_new] =
-        fits.try_emplace({offered, pod->wish->demand.bytes, pod->wish->demand.gpus});
+        fits.try_emplace({offered, pod->wish->demand.size_bytes, pod->wish->demand.device_count});
     if (is_new) known->second = !judge_->Filter(*pod, *offered).fitting.empty();
     lock.lock();
     if (!known->second) continue;

@@ -26,13 +26,13 @@ absl::Status Malformed(std::string_view annotation, const std::string& value,
 
 absl::StatusOr<Wish> WishIn(const Json& annotations) {
   const Json memory = annotations["gpukeeper/memory"];
-  const Json gpus = annotations["gpukeeper/gpus"];
+  const Json gpus = annotations["gpukeeper/gpu-count"];
   const Json placement = annotations["gpukeeper/placement"];
   if (!memory.exists() && !gpus.exists() && !placement.exists()) return Wish();
   Wish wish{{ParseSize(memory.text()).value_or(0)}, placement.text() == "spread"};
-  if (wish.demand.bytes == 0) return Malformed("memory", memory.text(), "a size such as 8Gi");
-  if (gpus.exists() && (!absl::SimpleAtoi(gpus.text(), &wish.demand.gpus) || wish.demand.gpus < 1 ||
-                        wish.demand.gpus > kLargestBatch))
+  if (wish.demand.size_bytes == 0) return Malformed("memory", memory.text(), "a size such as 8Gi");
+  if (gpus.exists() && (!absl::SimpleAtoi(gpus.text(), &wish.demand.device_count) ||
+                        wish.demand.device_count < 1 || wish.demand.device_count > kLargestBatch))
     return Malformed("gpus", gpus.text(), std::format("a number from 1 to {}", kLargestBatch));
   if (placement.exists() && !wish.spreads && placement.text() != "pack")
     return Malformed("placement", placement.text(), "pack or spread");

@@ -29,7 +29,7 @@ struct Pod {
   // "namespace/name".
   std::string title() const { return name_space + "/" + name; }
   // Whether it has a wish that is well formed.
-  bool asks() const { return wish.ok() && wish->demand.bytes > 0; }
+  bool asks() const { return wish.ok() && wish->demand.size_bytes > 0; }
   bool waits() const { return node.empty() && !has_ended && !is_deleted; }
   bool RunsOn(const std::string& node_name) const { return node == node_name && !has_ended; }
 

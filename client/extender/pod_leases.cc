@@ -26,7 +26,7 @@ std::string IdOf(const Pod& pod, size_t position) {
 template <typename Request>
 Request RequestFor(const Pod& pod) {
   Request request;
-  request.mutable_lease()->set_size_bytes(pod.wish->demand.bytes);
+  request.mutable_lease()->set_size_bytes(pod.wish->demand.size_bytes);
   request.mutable_lease()->mutable_ttl()->set_seconds(kLeaseTtl.count());
   request.mutable_lease()->mutable_holder()->set_pod_uid(pod.uid);
   request.set_may_reclaim(true);
@@ -61,7 +61,7 @@ absl::StatusOr<v1::BatchCreateLeasesResponse> CreateOnRoomiest(
 absl::StatusOr<v1::BatchCreateLeasesResponse> CreateBatch(const FleetNode& daemon, const Pod& pod) {
   auto request = RequestFor<v1::BatchCreateLeasesRequest>(pod);
   request.set_batch_id(BatchOf(pod.uid));
-  request.set_count(pod.wish->demand.gpus);
+  request.set_count(pod.wish->demand.device_count);
   if (pod.wish->spreads) {
     auto created = CreateOnRoomiest(daemon, request);
     if (!absl::IsResourceExhausted(created.status())) return created;
@@ -118,7 +118,7 @@ absl::Status KeepLeases(const Client& daemon, const Pod& pod,
     if (lease.state() != v1::Lease::FAILED) status.Update(Keep(daemon, pod, lease));
   }
   // Its annotations may have been edited since the bind.
-  if (!pod.asks() || pod.devices.size() != pod.wish->demand.gpus) return status;
+  if (!pod.asks() || pod.devices.size() != pod.wish->demand.device_count) return status;
   for (size_t position = 0; position < pod.devices.size(); ++position) {
     const auto found =
         std::ranges::find(existing, "leases/" + IdOf(pod, position), &v1::Lease::name);
@@ -140,7 +140,7 @@ absl::Status DeleteLease(const Client& daemon, const std::string& name, const st
 
 absl::Status DeleteLeases(const Client& daemon, const Pod& pod, const std::string& reason) {
   absl::Status status;
-  for (size_t position = 0; position < pod.wish->demand.gpus; ++position)
+  for (size_t position = 0; position < pod.wish->demand.device_count; ++position)
     status.Update(DeleteLease(daemon, "leases/" + IdOf(pod, position), reason));
   return status;
 }

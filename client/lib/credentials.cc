@@ -54,18 +54,18 @@ Credentials FromFolder(const std::string& folder) {
 }
 
 Credentials FromText(const TlsOptions& tls) {
-  if (tls.certificate.empty() != tls.private_key.empty())
+  if (tls.certificate_pem.empty() != tls.private_key_pem.empty())
     return Invalid("A TLS certificate needs its private key, and a key its certificate.");
-  for (const std::string& pem : {tls.authorities, tls.certificate, tls.private_key}) {
+  for (const std::string& pem : {tls.ca_pem, tls.certificate_pem, tls.private_key_pem}) {
     if (!pem.empty() && !pem.contains("-----BEGIN "))
       return Invalid("TLS certificates and keys must be PEM text.");
   }
-  return grpc::SslCredentials({tls.authorities, tls.private_key, tls.certificate});
+  return grpc::SslCredentials({tls.ca_pem, tls.private_key_pem, tls.certificate_pem});
 }
 
 std::shared_ptr<BIO> Reader(const TlsOptions& tls, const char* file, const std::string& text) {
-  return {tls.folder.empty() ? BIO_new_mem_buf(text.c_str(), -1)
-                             : BIO_new_file((tls.folder + "/" + file).c_str(), "r"),
+  return {tls.dir.empty() ? BIO_new_mem_buf(text.c_str(), -1)
+                          : BIO_new_file((tls.dir + "/" + file).c_str(), "r"),
           BIO_free};
 }
 
@@ -73,8 +73,8 @@ int NoPassword(char* /*buffer*/, int /*size*/, int /*writing*/, void* /*data*/) 
 
 // Empty if nothing is. A daemon that refuses a certificate only hangs up.
 std::string_view WhatIsWrongWithOurs(const TlsOptions& tls) {
-  const std::shared_ptr<BIO> chain = Reader(tls, "tls.crt", tls.certificate);
-  const std::shared_ptr<BIO> secret = Reader(tls, "tls.key", tls.private_key);
+  const std::shared_ptr<BIO> chain = Reader(tls, "tls.crt", tls.certificate_pem);
+  const std::shared_ptr<BIO> secret = Reader(tls, "tls.key", tls.private_key_pem);
   if (!chain || !secret) return "Your TLS folder has lost its files.";
   const std::shared_ptr<X509> certificate(
       PEM_read_bio_X509(chain.get(), nullptr, NoPassword, nullptr), X509_free);
@@ -105,10 +105,10 @@ std::string AdviceOnTls(const std::optional<TlsOptions>& tls) {
 
 Credentials MakeCredentials(const std::optional<TlsOptions>& tls) {
   if (!tls) return grpc::InsecureChannelCredentials();
-  if (tls->folder.empty()) return FromText(*tls);
-  if (!tls->authorities.empty() || !tls->certificate.empty() || !tls->private_key.empty())
+  if (tls->dir.empty()) return FromText(*tls);
+  if (!tls->ca_pem.empty() || !tls->certificate_pem.empty() || !tls->private_key_pem.empty())
     return Invalid("Give a TLS folder or separate certificates and keys, not both.");
-  return FromFolder(tls->folder);
+  return FromFolder(tls->dir);
 }
 
 }  // namespace gpukeeper::internal

@@ -54,7 +54,7 @@ absl::StatusOr<std::shared_ptr<const Endpoint>> Endpoint::Create(ConnectionOptio
   const bool is_socket = address->starts_with("unix:");
   if (const std::string folder = ReadVariable("GPUKEEPER_TLS_DIR");
       !folder.empty() && !options.tls && !is_socket) {
-    options.tls = TlsOptions{.folder = folder};
+    options.tls = TlsOptions{.dir = folder};
   }
   const auto credentials = MakeCredentials(options.tls);
   if (!credentials.ok()) return credentials.status();

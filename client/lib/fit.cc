@@ -22,7 +22,7 @@ bool IsUsable(const v1::Device& device, Demand demand) {
                         (device.process_count() > 0 ||
                          device.memory().available_bytes() < device.memory().free_bytes());
   return device.health().schedulable() && device.memory().has_available_bytes() && !is_taken &&
-         (demand.gpus == 1 || !device.has_mig_instance());
+         (demand.device_count == 1 || !device.has_mig_instance());
 }
 
 }  // namespace
@@ -42,14 +42,14 @@ Fit FitOn(const google::protobuf::RepeatedPtrField<v1::Device>& devices, Demand 
     if (!IsUsable(device, demand)) continue;
     const v1::MemoryInfo& memory = device.memory();
     ++usable;
-    if (memory.free_bytes() + memory.used_bytes() >= demand.bytes) ++large_enough;
-    if (memory.available_bytes() >= demand.bytes) fit.devices.push_back(&device);
+    if (memory.free_bytes() + memory.used_bytes() >= demand.size_bytes) ++large_enough;
+    if (memory.available_bytes() >= demand.size_bytes) fit.devices.push_back(&device);
   }
   std::ranges::stable_sort(
       fit.devices, {}, [](const v1::Device* device) { return device->memory().available_bytes(); });
-  fit.verdict = fit.devices.size() >= demand.gpus ? kFits : kNoRoom;
-  if (large_enough < demand.gpus) fit.verdict = kTooSmall;
-  if (usable < demand.gpus) fit.verdict = kTooFewUsable;
+  fit.verdict = fit.devices.size() >= demand.device_count ? kFits : kNoRoom;
+  if (large_enough < demand.device_count) fit.verdict = kTooSmall;
+  if (usable < demand.device_count) fit.verdict = kTooFewUsable;
   return fit;
 }
 
@@ -88,15 +88,15 @@ std::vector<ReclaimSurvey::Plan> ReclaimSurvey::Ask(const std::vector<Fleet::Nod
 }
 
 std::optional<ReclaimSurvey::Call> ReclaimSurvey::Begin(const FleetNode& node, Demand demand) {
-  const std::tuple key(node.address, demand.bytes, demand.gpus);
+  const std::tuple key(node.address, demand.size_bytes, demand.device_count);
   if (const auto known = questions_.find(key); known != questions_.end()) return known->second.call;
   Clock::time_point& last_asked = last_asked_[node.address];
   if (under_way_.size() >= kMostAtOnce || Clock::now() < last_asked + kGapOnNode)
     return std::nullopt;
   last_asked = Clock::now();
   v1::BatchCreateLeasesRequest request;
-  request.mutable_lease()->set_size_bytes(demand.bytes);
-  request.set_count(demand.gpus);
+  request.mutable_lease()->set_size_bytes(demand.size_bytes);
+  request.set_count(demand.device_count);
   request.set_may_reclaim(true);
   request.set_validate_only(true);
   const Question question{node.client.AsyncBatchCreateLeases(request, {.timeout = kLongestAnswer}),

@@ -38,7 +38,7 @@ class GrpcConnection final : public Connection {
     return Start<v1::Response>("/gpukeeper.v1." #Service "/" #Method, request, Repeat(request), \
                                options);                                                        \
   }
-  GPUKEEPER_METHODS(GPUKEEPER_IMPLEMENT)
+  GPUKEEPER_INTERNAL_METHODS(GPUKEEPER_IMPLEMENT)
 #undef GPUKEEPER_IMPLEMENT
 
 #define GPUKEEPER_IMPLEMENT(Service, Method)                                                       \
@@ -46,7 +46,7 @@ class GrpcConnection final : public Connection {
                const CallOptions& options) override {                                              \
     return Follow("/gpukeeper.v1." #Service "/" #Method, request, observer, options);              \
   }
-  GPUKEEPER_STREAMS(GPUKEEPER_IMPLEMENT)
+  GPUKEEPER_INTERNAL_STREAMS(GPUKEEPER_IMPLEMENT)
 #undef GPUKEEPER_IMPLEMENT
 
  private:

@@ -87,10 +87,10 @@ absl::Status LeaseHandle::Delete(const CallOptions& options) {
     absl::Status status = connection_->DeleteLease(request, options).Get().status();
     if (!status.ok() && !absl::IsNotFound(status)) return status;
   }
-  Release();
+  Disown();
   return absl::OkStatus();
 }
 
-void LeaseHandle::Release() { renewer_.reset(); }
+void LeaseHandle::Disown() { renewer_.reset(); }
 
 }  // namespace gpukeeper

@@ -30,7 +30,7 @@ enum class Reason : uint16_t {
   kBusy = 12,
   kShuttingDown = 13,
   kContextFailed = 14,
-  kExclusiveMode = 15,
+  kWrongComputeMode = 15,
   kDeviceLost = 16,
   kDeviceUnresponsive = 17,
   kNoDevice = 18,
@@ -40,7 +40,7 @@ enum class Reason : uint16_t {
   kDriverSymbolMissing = 22,
   kDriverAccessDenied = 23,
   kDriverError = 24,
-  kNotAllowed = 25,
+  kNotAllowedByWorkload = 25,
   kNoAgent = 26,
   kAgentUnresponsive = 27,
   kUntrustedPid = 28,
@@ -52,7 +52,8 @@ enum class Reason : uint16_t {
   kLeaseFailed = 34,
   kNotSuspendable = 35,
   kSuspended = 36,
-  kLast = kSuspended,
+  kProcessFailed = 37,
+  kLast = kProcessFailed,
 };
 
 // By how much something did not fit on a GPU.

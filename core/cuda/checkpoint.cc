@@ -62,7 +62,7 @@ Result<> CheckpointTarget::Abort() const {
 Result<CheckpointState> CheckpointTarget::UsableState() const {
   GK_ASSIGN(const CheckpointState state, State());
   if (state != CheckpointState::kFailed) return state;
-  return Fail(Reason::kContextFailed, "The driver has given process {} up. It must be restarted.",
+  return Fail(Reason::kProcessFailed, "The driver has given process {} up. It must be restarted.",
               pid_);
 }
 

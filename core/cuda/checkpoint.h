@@ -25,7 +25,7 @@ class CheckpointTarget {
   Result<> Lock(std::chrono::milliseconds timeout) const;
 
   // A step that was taken before is not repeated, so each of the three finishes what a caller that
-  // crashed had begun. They fail with kContextFailed for a process in kFailed.
+  // crashed had begun. They fail with kProcessFailed for a process in kFailed.
 
   // The process's CUDA calls block from here until Resume or Abort. If its GPU work does not end
   // within `lock_timeout`, or the checkpoint fails, it is left running. The caller must know that

@@ -36,7 +36,7 @@ Diagnosis Diagnose(CUresult code) {
     case CUDA_ERROR_COMPAT_NOT_SUPPORTED_ON_DEVICE:
       return {Reason::kDriverMismatch, " Finish the driver upgrade: reload its module or reboot."};
     case CUDA_ERROR_DEVICE_UNAVAILABLE:
-      return {Reason::kExclusiveMode, " Check the GPU's compute mode."};
+      return {Reason::kWrongComputeMode, " Check the GPU's compute mode."};
     // After these, every call in the context fails.
     case CUDA_ERROR_ASSERT:
     case CUDA_ERROR_CONTAINED:

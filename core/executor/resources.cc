@@ -50,13 +50,13 @@ bool IsReservedId(std::string_view id) {
 
 Result<> Require(const Permissions& permissions, Permission permission) {
   if (permissions.granted.contains(permission)) return {};
-  return Fail(Reason::kNotAllowed,
+  return Fail(Reason::kNotAllowedByWorkload,
               "The workload has not allowed this. Start it with '{}' in GPUKEEPER_ALLOW.",
               kPermissionNames.at(std::to_underlying(permission)));
 }
 
 std::unexpected<Error> FailWithWorkloadsOwn() {
-  return Fail(Reason::kNotAllowed,
+  return Fail(Reason::kNotAllowedByWorkload,
               "A workload's context, pools and buffers are its own: they are never created, reset, "
               "deleted, read or written. Use a hosted context.");
 }

@@ -130,7 +130,7 @@ Result<Telemetry> CollectTelemetry(const Api& api, nvmlDevice_t device) {
       gpu.Get<Counter>(&Api::DeviceGetCurrentClocksEventReasons).transform(ThrottlesIn);
   out.pcie_generation = gpu.Get(&Api::DeviceGetCurrPcieLinkGeneration);
   out.pcie_lanes = gpu.Get(&Api::DeviceGetCurrPcieLinkWidth);
-  out.recent_ecc_errors = ReadEccErrors(gpu, NVML_VOLATILE_ECC);
+  out.volatile_ecc_errors = ReadEccErrors(gpu, NVML_VOLATILE_ECC);
   out.lifetime_ecc_errors = ReadEccErrors(gpu, NVML_AGGREGATE_ECC);
   out.remapped_rows = ReadRemappedRows(gpu);
   out.recovery = ReadRecovery(gpu);

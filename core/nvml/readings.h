@@ -125,7 +125,7 @@ struct Telemetry {
   std::optional<std::set<Throttle>> throttling;
   std::optional<unsigned> pcie_generation;
   std::optional<unsigned> pcie_lanes;
-  std::optional<EccErrors> recent_ecc_errors;
+  std::optional<EccErrors> volatile_ecc_errors;
   std::optional<EccErrors> lifetime_ecc_errors;
   std::optional<RemappedRows> remapped_rows;
   std::optional<Recovery> recovery;

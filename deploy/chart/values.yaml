@@ -50,10 +50,12 @@ resources:
 
 # Suspending another user's process takes CAP_SYS_PTRACE and CAP_DAC_OVERRIDE, which with the host's
 # pids amount to root on the node. Resume every process before you turn this off.
-suspend: true
+suspend:
+  enabled: true
 
 # Lists MIG instances. NVIDIA's runtime demands CAP_SYS_ADMIN for that.
-mig: false
+mig:
+  enabled: false
 
 agent:
   # Whether to put the agent on each node, for workloads to mount.

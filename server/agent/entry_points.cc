@@ -68,13 +68,13 @@ int gpukeeper_agent_register_pool(const char* name, void* pool, int device) {
   return Register(pool != nullptr && device >= 0, name, RegisteredPool{pool, device});
 }
 
-int gpukeeper_agent_name_buffer(const char* name, const void* address, uint64_t bytes) {
+int gpukeeper_agent_register_buffer(const char* name, const void* address, uint64_t bytes) {
   return Register(address != nullptr && bytes > 0, name,
                   NamedRange{reinterpret_cast<uintptr_t>(address), bytes});
 }
 
-int gpukeeper_agent_register_release(const char* name, gpukeeper_release_fn callback,
-                                     void* user_data) {
+int gpukeeper_agent_register_callback(const char* name, gpukeeper_release_fn callback,
+                                      void* user_data) {
   return Register(callback != nullptr, name, ReleaseCallback{callback, user_data});
 }
 

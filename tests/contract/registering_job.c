@@ -24,7 +24,7 @@ static void Pause(void) {
 
 int main(void) {
   static CUdeviceptr cached = 0;
-  const int early = gpukeeper_register_release("arena", Release, &cached);
+  const int early = gpukeeper_register_callback("arena", Release, &cached);
 
   CUcontext context = 0;
   Do(cuInit(0));
@@ -49,11 +49,11 @@ int main(void) {
   Do(cuCtxSynchronize());
 
   const int handles[] = {early, gpukeeper_register_pool("own", pool, 0),
-                         gpukeeper_name_buffer("weights", (void*)managed, kManagedBytes),
-                         gpukeeper_name_buffer("bias", (void*)(plain + 16), 32)};
+                         gpukeeper_register_buffer("weights", (void*)managed, kManagedBytes),
+                         gpukeeper_register_buffer("bias", (void*)(plain + 16), 32)};
   for (int i = 0; i < 4; ++i) printf("%d ", handles[i]);
   printf("%d %d %d\n", gpukeeper_register_pool("own", pool, 0),
-         gpukeeper_register_pool("default", pool, 0), gpukeeper_name_buffer("none", 0, 1));
+         gpukeeper_register_pool("default", pool, 0), gpukeeper_register_buffer("none", 0, 1));
   Pause();
   /* As a program does to keep the agent out of its children. */
   unsetenv("CUDA_INJECTION64_PATH"); /* NOLINT(concurrency-mt-unsafe) */

@@ -9,7 +9,7 @@ from support import GIB, MIB, wait_until
 from support.api import enum_name, outcome, refused
 from support.job import START, failures, harmless_calls, job_environment, pestering
 
-NOT_ALLOWED = ("PERMISSION_DENIED", "NOT_ALLOWED")
+NOT_ALLOWED_BY_WORKLOAD = ("PERMISSION_DENIED", "NOT_ALLOWED_BY_WORKLOAD")
 
 
 def ids(resources):
@@ -97,7 +97,7 @@ def test_what_is_the_workloads_own_is_refused_whatever_it_allows(api, start_job)
         ("WriteBuffer", {"name": buffer, "data": b"x"}),
         ("DeleteBuffer", {"name": buffer}),
     ):
-        with refused(*NOT_ALLOWED, saying="its own"):
+        with refused(*NOT_ALLOWED_BY_WORKLOAD, saying="its own"):
             getattr(api, method)(**fields)
 
 
@@ -107,9 +107,9 @@ def test_synchronize_and_limits_need_consent(api, job, start_job):
             limits={"name": f"{target.context}/limits", "stack_size_bytes": 2048}
         )
 
-    with refused(*NOT_ALLOWED, saying="'synchronize' in GPUKEEPER_ALLOW"):
+    with refused(*NOT_ALLOWED_BY_WORKLOAD, saying="'synchronize' in GPUKEEPER_ALLOW"):
         api.SynchronizeContext(name=job.context)
-    with refused(*NOT_ALLOWED, saying="'limits'"):
+    with refused(*NOT_ALLOWED_BY_WORKLOAD, saying="'limits'"):
         update(job)
     assert job("get('cuCtxGetLimit', 0)") == 1024
 
@@ -210,7 +210,7 @@ def test_the_c_header(api, daemon, machine, package, with_agent):
                 "default": 0,
                 "own": 128 * MIB,
             }
-            assert done.used_bytes_before - done.used_bytes_after == 192 * MIB
+            assert done.before_used_bytes - done.after_used_bytes == 192 * MIB
         else:
             assert returned == [-errno.ENOSYS] * 7
         print(file=job.stdin, flush=True)

@@ -29,7 +29,7 @@ def test_json_is_the_daemons_response(cli, api, context):
         ("buffer list test", api.ListBuffers(parent=context)),
     ):
         assert steady(cli.json(line)) == steady(json_format.MessageToDict(response))
-    assert steady(cli.json("memory")[0]) == steady(cli.json("memory 0"))
+    assert steady(cli.json("memory")["devices"][0]) == steady(cli.json("memory 0"))
 
 
 def test_a_gpu_can_be_typed_in_many_ways(cli, api):

@@ -59,8 +59,8 @@ def readings_by_smi_name(device):
         "pcie.link.width.current": now.pcie_lanes,
         "pcie.link.width.max": hardware.max_pcie_lanes,
         "ecc.mode.current": hardware.ecc_enabled,
-        "ecc.errors.corrected.volatile.total": now.recent_ecc_errors.corrected,
-        "ecc.errors.uncorrected.volatile.total": now.recent_ecc_errors.uncorrected,
+        "ecc.errors.corrected.volatile.total": now.volatile_ecc_errors.corrected,
+        "ecc.errors.uncorrected.volatile.total": now.volatile_ecc_errors.uncorrected,
         "ecc.errors.corrected.aggregate.total": now.lifetime_ecc_errors.corrected,
         "ecc.errors.uncorrected.aggregate.total": now.lifetime_ecc_errors.uncorrected,
         "remapped_rows.correctable": now.remapped_rows.correctable,
@@ -115,8 +115,8 @@ def test_topology_agrees_with_nvidia_smi(api, machine, report):
     numa = matrix[1].split()[-2]
     assert numa == (str(hardware.numa_node) if hardware.HasField("numa_node") else "N/A")
     links = output_of(["nvidia-smi", "nvlink", "--status", "--id=0"])
-    assert hardware.nvlinks == links.count("GB/s")
-    report(f"NUMA node {numa}, {hardware.nvlinks} NVLinks")
+    assert hardware.nvlink_count == links.count("GB/s")
+    report(f"NUMA node {numa}, {hardware.nvlink_count} NVLinks")
 
 
 def test_a_working_gpu_is_healthy_and_each_reading_has_its_time(api):

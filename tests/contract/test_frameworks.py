@@ -21,7 +21,7 @@ def test_the_cache_comes_back_and_the_data_stays(api, machine, start_with, repor
     report(f"{case}: released {done.released_bytes // MIB} MiB, nvidia-smi fell by {fall // MIB}")
     assert done.released_bytes >= 0.95 * 8 * GIB, done
     assert fall == pytest.approx(done.released_bytes, abs=32 * MIB)
-    assert done.used_bytes_before - done.used_bytes_after == pytest.approx(fall, abs=2 * MIB)
+    assert done.before_used_bytes - done.after_used_bytes == pytest.approx(fall, abs=2 * MIB)
     assert {enum_name(s, "kind") for s in done.sources if s.released_bytes} == {kind}
     assert job("fill(); sorted(sys.modules)") == modules
     assert api.ReclaimMemory(name=job.name, validate_only=True).released_bytes >= 0.95 * 8 * GIB

@@ -18,7 +18,7 @@ def test_a_process_without_the_agent(api, machine, cli):
     with machine.workload("--live=1GiB") as job:
         (process,) = api.ListProcesses().processes
         gpu = api.GetDevice(name=process.devices[0].device)
-        (usage,) = api.ListProcesses(parent=gpu.name).devices
+        (usage,) = api.ListProcesses(device=gpu.name).devices
         assert process.name == f"processes/{job.pid}-{stat_fields(job.pid)[19]}"
         assert (process.pid, process.container_pid) == (job.pid, job.pid)
         assert (process.command, process.user_id) == ("gpukeeper-sim", os.getuid())

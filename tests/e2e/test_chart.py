@@ -24,7 +24,7 @@ EVERYTHING = {
     "nodeSelector": {"nvidia.com/gpu.deploy.client": "true"},
     "resources": {"limits": {"memory": "4Gi"}},
     "maxUnavailable": 2,
-    "mig": True,
+    "mig": {"enabled": True},
     "scheduler": {"enabled": True, "image": "kube-scheduler:1"},
     "extraArgs": ["--max_contexts_per_device=0"],
     "podLabels": {"team": "infra"},
@@ -249,8 +249,8 @@ def test_the_device_alert_is_for_failing_gpus_that_nobody_has_cordoned(
     ("values", "added"),
     [
         ({}, CHART_CAPABILITIES),
-        ({"suspend": False}, []),
-        ({"suspend": False, "mig": True}, ["SYS_ADMIN"]),
+        ({"suspend": {"enabled": False}}, []),
+        ({"suspend": {"enabled": False}, "mig": {"enabled": True}}, ["SYS_ADMIN"]),
     ],
 )
 def test_the_daemon_has_just_the_capabilities_for_what_is_on(tmp_path, values, added):

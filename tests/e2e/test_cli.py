@@ -33,8 +33,9 @@ def test_a_lost_gpu_is_shown_beside_the_others(cli, api, machine):
     done = cli.run("devices")
     assert [line.count(b" lost ") for line in done.stdout.splitlines()] == [0, 0, 1, 0]
     assert (done.returncode, max(map(len, done.stdout.splitlines())) <= 80) == (9, True)
-    listed = json.loads(cli.run("memory --json").stdout)
+    listed = json.loads(cli.run("memory --json").stdout)["devices"]
     assert ["freeBytes" in memory for memory in listed] == [True, False, True]
+    assert listed[1]["error"]["reason"] == "DEVICE_LOST"
     done = cli.run("memory")
     assert (done.returncode, done.stdout.count(b"10 GiB")) == (9, 4)
     assert re.search(rb"GPU 1: .*NVML_ERROR_GPU_IS_LOST", done.stderr)

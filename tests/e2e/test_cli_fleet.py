@@ -31,11 +31,11 @@ def test_one_table_shows_every_node(cli, nodes, fleet):
     assert re.findall(r"^(\w) +2 .* serving", cli(f"{fleet} node"), re.M) == ["a", "b", "c"]
     assert cli(f"{fleet} devices").count("healthy") == 6
     assert re.search(r"^b +1 +3 GiB +7 GiB +7 GiB", cli(f"memory {fleet}"), re.M)
-    entries = cli.json(f"{fleet} memory")
+    entries = cli.json(f"{fleet} memory")["nodes"]
     assert [(e["name"], len(e["response"]["devices"])) for e in entries] == [(n, 2) for n in "abc"]
 
     assert re.search(r"== b .*\n.*\n.* train .*\n== c", cli(f"{fleet} lease list"))
-    listed = cli.json(f"{fleet} lease list")
+    listed = cli.json(f"{fleet} lease list")["nodes"]
     assert [len(entry["response"].get("leases", [])) for entry in listed] == [0, 1, 0]
 
 
@@ -47,7 +47,7 @@ def test_dead_and_stopped_nodes_are_marked_and_hide_no_other(cli, nodes, fleet):
         assert places(cli(f"{fleet} fit 8GiB")) == [("c", "0", "now"), ("c", "1", "now")]
     finally:
         os.kill(nodes["b"][1].process.pid, signal.SIGCONT)
-    entries = json.loads(done.stdout)
+    entries = json.loads(done.stdout)["nodes"]
     assert done.returncode == 3
     assert [entry["name"] for entry in entries if "error" not in entry] == ["c"]
     assert len(entries) == 3
@@ -81,10 +81,10 @@ def test_fit_lists_room_now_or_else_after_reclaiming(cli, nodes, fleet):
     with Job(machine, daemon.agent_socket, GPUKEEPER_ALLOW="reclaim") as job:
         job(f"{START}; cache(8 * GIB)")
         assert places(cli(f"{fleet} fit 8GiB")) == [("b", "1", "now")]
-        both = places(cli(f"{fleet} fit 8GiB --reclaim"))
+        both = places(cli(f"{fleet} fit 8GiB --may-reclaim"))
         assert both == [("b", "1", "now"), ("c", "0", "after reclaiming 6.531 GiB")]
         nodes["b"][1].admin.CordonDevice(name="devices/1")
-        (place,) = cli.json(f"{fleet} fit 8GiB")
+        (place,) = cli.json(f"{fleet} fit 8GiB")["nodes"]
         assert (place["name"], len(place["response"]["devices"])) == ("c", 1)
         assert machine.used_bytes() > 8 * GIB
         assert "on 2 GPUs" in cli.fails(f"{fleet} fit 8GiB --gpus 2", 6)

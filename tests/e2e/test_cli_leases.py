@@ -38,7 +38,7 @@ def test_a_lease_from_creation_to_deletion(cli, start_job):
 
 def test_a_dry_run_shows_the_plan(cli, api, start_job):
     job = start_job(f"{START}; filled(4 * GIB)", GPUKEEPER_ALLOW="suspend")
-    plan = cli(f"lease create --memory 8GiB --gpu 0 --suspend {job.pid} --dry-run")
+    plan = cli(f"lease create --memory 8GiB --gpu 0 --may-suspend {job.pid} --dry-run")
     assert plan == f"Would lease 8 GiB on GPU 0.\n  suspend {job.pid} (4.514 GiB)\n"
     assert api.job_history() == []
 
@@ -126,7 +126,7 @@ def test_run_explains_mistakes_and_leaves_no_lease(cli, api, daemon):
 def test_run_outwaits_a_slow_suspension_and_the_job_returns(cli, api, machine, start_job):
     job = start_job(f"{START}; data = filled(4 * GIB)", GPUKEEPER_ALLOW="suspend")
     machine.fault(0, "checkpoint-stalls")
-    line = f"--timeout 1s run --memory 8GiB --gpu 0 --suspend {job.pid} -- true"
+    line = f"--timeout 1s run --memory 8GiB --gpu 0 --may-suspend {job.pid} -- true"
     with cli.start(line, stderr=subprocess.PIPE) as run:
         wait_until(lambda: any(event.HasField("error") for event in api.events("CHANGE")))
         machine.fault(0, "none")

@@ -24,7 +24,7 @@ def room(api, device="devices/0"):
 def test_no_context_is_hosted_outside_the_shared_mode(daemon, api, machine, fault, mode):
     machine.fault(0, fault)
     assert enum_name(api.GetDevice(name="devices/0"), "compute_mode") == mode
-    with refused("FAILED_PRECONDITION", "EXCLUSIVE_MODE"):
+    with refused("FAILED_PRECONDITION", "WRONG_COMPUTE_MODE"):
         api.CreateContext(parent="devices/0")
     assert not api.ListContexts(parent="devices/0").contexts
     assert not daemon.workers()
@@ -33,8 +33,8 @@ def test_no_context_is_hosted_outside_the_shared_mode(daemon, api, machine, faul
 def test_a_context_leaves_a_gpu_that_becomes_exclusive(daemon, api, machine, context):
     machine.fault(0, "exclusive")
     wait_until(lambda: not daemon.workers())
-    assert api.GetContext(name=context).error.reason == "EXCLUSIVE_MODE"
-    with refused("FAILED_PRECONDITION", "EXCLUSIVE_MODE"):
+    assert api.GetContext(name=context).error.reason == "WRONG_COMPUTE_MODE"
+    with refused("FAILED_PRECONDITION", "WRONG_COMPUTE_MODE"):
         api.ResetContext(name=context)
     with machine.workload("--device=2"):
         assert machine.used_bytes(0) > GIB
@@ -115,5 +115,5 @@ def test_prefetch_to_another_gpu_passes_that_gpus_admission(api, machine, contex
     with no_memory():
         api.PrefetchBuffer(name=buffer, location="devices/1")
     machine.fault(2, "exclusive")
-    with refused("FAILED_PRECONDITION", "EXCLUSIVE_MODE"):
+    with refused("FAILED_PRECONDITION", "WRONG_COMPUTE_MODE"):
         api.PrefetchBuffer(name=buffer, location="devices/2")

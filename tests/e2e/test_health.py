@@ -151,7 +151,7 @@ def test_a_probe_that_could_harm_a_job_is_refused_and_blames_nothing(api, machin
     ):
         api.ProbeDevice(name="devices/0")
     machine.fault(0, "exclusive")
-    with refused("FAILED_PRECONDITION", "EXCLUSIVE_MODE"):
+    with refused("FAILED_PRECONDITION", "WRONG_COMPUTE_MODE"):
         api.ProbeDevice(name="devices/0")
     assert verdict_of(api) == HEALTHY
 

@@ -23,7 +23,7 @@ def test_topology(simulate, start_daemon, package, tmp_path, wiring, links, row)
     daemon = start_daemon(simulate("--gpus=5", f"--nvlink={wiring}"))
     first, *others = daemon.viewer.ListDevices().devices
     assert [peer.device for peer in first.peers] == [other.name for other in others]
-    assert [peer.nvlinks for peer in first.peers] == links
+    assert [peer.nvlink_count for peer in first.peers] == links
     paths = [enum_name(peer, "path") for peer in first.peers]
     assert paths == ["ONE_SWITCH", "NUMA_NODE", "NUMA_NODE", "SYSTEM"]
     assert [other.hardware.numa_node for other in others] == [0, 0, 0, 1]

@@ -69,7 +69,7 @@ def test_an_exclusive_gpu_takes_one_lease(api, machine):
     machine.fault(0, "exclusive")
     wait_until(lambda: enum_name(api.GetDevice(name="devices/0"), "compute_mode") != "DEFAULT")
     api.lease(GIB)
-    with refused("FAILED_PRECONDITION", "EXCLUSIVE_MODE"):
+    with refused("FAILED_PRECONDITION", "WRONG_COMPUTE_MODE"):
         api.lease(GIB)
 
 
@@ -246,7 +246,7 @@ def test_after_a_crash_leases_are_held_again_or_say_why_not(daemon, start_daemon
         assert (error.reason, error.shortfall_bytes) == ("OUT_OF_MEMORY", 3 * GIB - api.available())
         with refused("FAILED_PRECONDITION", "LEASE_FAILED", saying="while the daemon was down"):
             api.RenewLease(name=younger.name)
-        assert again.metric("device_leased_bytes", state="failed") == [3 * GIB, 0, 0]
+        assert again.metric("device_lease_size_bytes", state="failed") == [3 * GIB, 0, 0]
     with Job(machine, again.agent_socket, GPUKEEPER_LEASE=older.token) as late:
         assert late(f"{START}; fits(9 * GIB)")
 

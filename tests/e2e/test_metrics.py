@@ -59,11 +59,11 @@ def test_a_lost_gpu_keeps_its_health_and_loses_its_readings(daemon, machine):
 def test_reclaimed_bytes_are_those_that_left_workloads(daemon, api, job):
     job(f"cache({GIB})")
     api.ReclaimMemory(name=job.name, validate_only=True)
-    assert daemon.metric("reclaimed_bytes_total") == []
+    assert daemon.metric("device_reclaimed_bytes_total") == []
     api.ReclaimMemory(name=job.name)
     job(f"cache({2 * GIB})")
     api.TrimPool(name=f"{job.context}/pools/default")
-    assert daemon.metric("reclaimed_bytes_total") == [3 * GIB]
+    assert daemon.metric("device_reclaimed_bytes_total") == [3 * GIB]
 
 
 def test_calls_are_counted_and_timed(daemon, api):

@@ -58,7 +58,7 @@ def test_the_executor_and_the_simulator_need_only_glibc(unpacked):
 def test_the_agent_exports_only_its_entry_points_and_needs_glibc_2_28(unpacked):
     toolchain = output_of([ROOT / "tools/prefix", "build"]).strip()
     symbols = output_of([f"{toolchain}/bin/x86_64-conda-linux-gnu-nm", "-D", unpacked.agent])
-    ours = ["name_buffer", "register_pool", "register_release", "unregister"]
+    ours = ["register_buffer", "register_pool", "register_callback", "unregister"]
     assert re.findall(r"^\w+ \w (.*)", symbols, re.M) == [
         "InitializeInjection",
         *(f"gpukeeper_agent_{name}" for name in ours),

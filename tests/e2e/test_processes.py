@@ -32,7 +32,7 @@ def test_kinds_odd_names_and_memory_without_a_process(api, cli, start_job):
     assert listed["processes"][0]["command"] == "a) 1 ???["
     assert listed["devices"][0]["unattributedBytes"] == str(GIB)
     assert "(no process)" in cli("processes")
-    assert not api.ListProcesses(parent="devices/1").processes
+    assert not api.ListProcesses(device="devices/1").processes
     wait_until(lambda: "(a) 1 ???[)" in cli("events"))
     assert "a) 1 ???[" in cli("top")
 
@@ -81,7 +81,7 @@ def test_a_lost_gpu_is_reported_and_never_an_empty_list(api, cli, machine, job):
     )
     assert "GPU 1" in cli.fails("processes", 9)
     with refused("UNAVAILABLE", "DEVICE_LOST"):
-        api.ListProcesses(parent="devices/1")
+        api.ListProcesses(device="devices/1")
 
 
 def test_a_viewer_can_look_but_not_reclaim(daemon, job):

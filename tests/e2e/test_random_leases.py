@@ -97,7 +97,7 @@ class World:
             name = self.jobs.pop(job)
             # Others may have got the room of a suspended holder's lease, which then fails.
             if not was_running and name in self.leases:
-                wait_until(lambda: not self.daemon.metric("suspension_bytes", process=full_id))
+                wait_until(lambda: not self.daemon.metric("suspension_size_bytes", process=full_id))
                 wait_until(lambda: not self.overbooked())
                 if self.api.lease_state(self.leases[name]) == "FAILED":
                     self.api.DeleteLease(name=self.leases.pop(name).name)
@@ -162,7 +162,7 @@ class World:
             wait_until(self.running)
             self.end_job()
         wait_until(lambda: not any(gpu.used_bytes for gpu in self.machine.gpus()))
-        wait_until(lambda: not self.daemon.metric("suspension_bytes"))
+        wait_until(lambda: not self.daemon.metric("suspension_size_bytes"))
 
 
 @pytest.mark.timeout(300)

@@ -45,7 +45,7 @@ def test_each_framework_gives_back_during_a_capture(api, machine, start_job, fra
     (done,) = api.ReclaimMemory(name=job.name).processes
     assert by_kind(done) == {kind: 8 * GIB}
     assert (
-        before - machine.used_bytes() == done.used_bytes_before - done.used_bytes_after == 8 * GIB
+        before - machine.used_bytes() == done.before_used_bytes - done.after_used_bytes == 8 * GIB
     )
     assert job("capture.replays(), holds(allocator.address), sorted(sys.modules)") == [
         True,
@@ -66,7 +66,7 @@ def test_a_gpu_is_reclaimed_only_from_those_that_allow_it(api, machine, start_jo
     assert {p.name.partition("-")[0]: p.error.reason for p in done.processes} == {
         willing.name: "",
         stopped.name: "AGENT_UNRESPONSIVE",
-        unwilling.name: "NOT_ALLOWED",
+        unwilling.name: "NOT_ALLOWED_BY_WORKLOAD",
         plain.name: "NO_AGENT",
     }
     assert api.ReclaimMemory(name=willing.name).released_bytes == 2 * GIB
@@ -147,7 +147,7 @@ def test_a_callback_that_never_returns_stalls_nothing_else(api, package, start_j
     job(f"""
 import ctypes
 callback = ctypes.CFUNCTYPE(c_uint64, ctypes.c_void_p, c_int, c_int)(lambda *_: leave.wait())
-ctypes.CDLL("{package.agent}").gpukeeper_agent_register_release(b"stuck", callback, None)
+ctypes.CDLL("{package.agent}").gpukeeper_agent_register_callback(b"stuck", callback, None)
 allocator.before_release = lambda: None
 """)
     (done,) = api.ReclaimMemory(name=job.name, timeout=3).processes

@@ -168,7 +168,7 @@ def test_a_pod_that_fits_only_after_a_reclaim_is_placed(world):
 
 @pytest.mark.parametrize("agent", [True, False])
 def test_a_placed_pod_can_allocate_what_it_asked_for(world, agent):
-    world.submit(pod_object("pair", "10Gi", agent, gpus="2"))
+    world.submit(pod_object("pair", "10Gi", agent, gpu_count="2"))
     pod = world.await_placement("pair")
     node = pod["spec"]["nodeName"]
     api, machine = world.daemons[node].admin, world.machines[node]
@@ -218,8 +218,8 @@ def test_an_agent_without_its_socket_counts_as_none(world):
 def test_pods_without_the_annotation_are_bound_and_malformed_ones_wait(world):
     mistakes = {
         "size": (pod_object("size", "8G"), "gpukeeper/memory is '8G' but must be a size"),
-        "count": (pod_object("count", "1Gi", gpus="0"), "gpukeeper/gpus is '0'"),
-        "alone": (pod_object("alone", gpus="2"), "gpukeeper/memory is ''"),
+        "count": (pod_object("count", "1Gi", gpu_count="0"), "gpukeeper/gpu-count is '0'"),
+        "alone": (pod_object("alone", gpu_count="2"), "gpukeeper/memory is ''"),
         "way": (pod_object("way", "1Gi", placement="tight"), "pack or spread"),
         "huge": (pod_object("huge", "11Gi"), "no GPU as large as 11 GiB"),
     }

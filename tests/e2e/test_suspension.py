@@ -37,7 +37,7 @@ def crash(daemon):
 @pytest.mark.parametrize(
     ("code", "variables", "fault", "refusal", "saying"),
     [
-        ("", {"GPUKEEPER_ALLOW": "reclaim"}, "none", "NOT_ALLOWED", "GPUKEEPER_ALLOW"),
+        ("", {"GPUKEEPER_ALLOW": "reclaim"}, "none", "NOT_ALLOWED_BY_WORKLOAD", "GPUKEEPER_ALLOW"),
         ("", {"agent": False}, "none", "NO_AGENT", "agent"),
         ("start(1); start(0)", {}, "none", "NOT_SUSPENDABLE", "several GPUs"),
         ("", {"GPUKEEPER_SIM_KIND": "mps"}, "none", "NOT_SUSPENDABLE", "MPS"),
@@ -159,11 +159,11 @@ def test_a_failed_checkpoint_unlocks(api, machine, job):
 
 def test_a_job_that_the_driver_breaks_is_reported_until_it_ends(daemon, api, machine, job):
     machine.fault(0, "checkpoint-breaks")
-    with refused("FAILED_PRECONDITION", "CONTEXT_FAILED"):
+    with refused("FAILED_PRECONDITION", "PROCESS_FAILED"):
         api.suspend(job)
     machine.fault(0, "none")
     assert (api.job_state(job), daemon.metric("suspension_failed")) == ("FAILED", [1])
-    with refused("FAILED_PRECONDITION", "CONTEXT_FAILED", saying="restarted"):
+    with refused("FAILED_PRECONDITION", "PROCESS_FAILED", saying="restarted"):
         api.ResumeProcess(name=job.name)
     job.kill()
     wait_until(lambda: not daemon.metric("suspension_failed"))
@@ -172,7 +172,7 @@ def test_a_job_that_the_driver_breaks_is_reported_until_it_ends(daemon, api, mac
 def test_a_restore_that_breaks_the_job_says_so(api, machine, job):
     api.suspend(job)
     machine.fault(0, "checkpoint-breaks")
-    with refused("FAILED_PRECONDITION", "CONTEXT_FAILED", saying="must be restarted"):
+    with refused("FAILED_PRECONDITION", "PROCESS_FAILED", saying="must be restarted"):
         api.ResumeProcess(name=job.name)
     assert api.job_history()[-2:] == ["RESUMING", "FAILED"]
     job.kill()
@@ -345,5 +345,5 @@ def test_a_job_has_ended_only_once_it_has_and_is_then_forgotten(daemon, api, job
     assert len(api.events("PROCESS_STARTED", "PROCESS_ENDED")) == 1
     job.kill()
     assert len(wait_until(lambda: api.events("PROCESS_ENDED"))) == 1
-    wait_until(lambda: not daemon.metric("suspension_bytes"))
+    wait_until(lambda: not daemon.metric("suspension_size_bytes"))
     assert not api.ListProcesses().processes

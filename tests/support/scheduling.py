@@ -34,7 +34,9 @@ def pod_object(name, memory=None, agent=False, spec=None, **annotations):
     """One of the examples, with other annotations."""
     annotations |= {"memory": memory} if memory is not None else {}
     metadata = {"name": name, "namespace": "default"}
-    metadata["annotations"] = {f"gpukeeper/{key}": value for key, value in annotations.items()}
+    metadata["annotations"] = {
+        f"gpukeeper/{key.replace('_', '-')}": value for key, value in annotations.items()
+    }
     spec = copy.deepcopy((NOTEBOOK if agent else SERVER)["spec"]) | (spec or {})
     return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
 

@@ -99,7 +99,7 @@ spec:
             # Every GPU, without taking one from the device plugin.
             - {name: NVIDIA_VISIBLE_DEVICES, value: all}
             - {name: NVIDIA_DRIVER_CAPABILITIES, value: "compute,utility"}
-            {{- if .Values.mig }}
+            {{- if .Values.mig.enabled }}
             - {name: NVIDIA_MIG_MONITOR_DEVICES, value: all}
             {{- end }}
           ports:
@@ -120,8 +120,8 @@ spec:
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext:
             readOnlyRootFilesystem: true
-            {{- $add := ternary (list "SYS_PTRACE" "DAC_OVERRIDE") (list) .Values.suspend }}
-            {{- if .Values.mig }}
+            {{- $add := ternary (list "SYS_PTRACE" "DAC_OVERRIDE") (list) .Values.suspend.enabled }}
+            {{- if .Values.mig.enabled }}
             {{- /* NVIDIA's runtime gives the MIG monitor's device file to no container without it. */}}
             {{- $add = append $add "SYS_ADMIN" }}
             {{- else }}

@@ -21,13 +21,13 @@ Async<> Admission::CheckShared(std::string gpu) const {
   if (!mode && mode.error().reason != Reason::kUnsupported) co_return std::unexpected(mode.error());
   if (mode == nvml::ComputeMode::kExclusiveProcess) {
     co_return Fail(
-        Reason::kExclusiveMode,
+        Reason::kWrongComputeMode,
         "GPU {} is in exclusive-process mode, where a hosted context would lock workloads "
         "out. Use a GPU in the default compute mode.",
         found->label());
   }
   if (mode == nvml::ComputeMode::kProhibited) {
-    co_return Fail(Reason::kExclusiveMode,
+    co_return Fail(Reason::kWrongComputeMode,
                    "GPU {} is in the prohibited compute mode. Use a GPU in the default one.",
                    found->label());
   }

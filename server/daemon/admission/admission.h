@@ -21,7 +21,7 @@ class Admission {
   Admission(const Inventory& inventory, const Records& records, Host& host)
       : inventory_(&inventory), surveyor_(records, host) {}
 
-  // Fails with kExclusiveMode where a context of ours would lock a workload out.
+  // Fails with kWrongComputeMode where a context of ours would lock a workload out.
   Async<> CheckShared(std::string gpu) const;
 
   // Keep each booking until the driver has answered, or for a managed buffer until it is freed.

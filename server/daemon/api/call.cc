@@ -34,8 +34,8 @@ Async<> OpenHosted(const Call& call, Target& target) {
 
 }  // namespace
 
-Async<std::string> ResolveParent(const Call& call, std::string_view parent) {
-  GK_CO_ASSIGN(const ResourceName name, ParseName("parent", parent, kDeviceForm));
+Async<std::string> ResolveDevices(const Call& call, std::string_view field, std::string_view text) {
+  GK_CO_ASSIGN(const ResourceName name, ParseName(field, text, kDeviceForm));
   if (name.root == "-") co_return "";
   co_return co_await call.inventory.FindUuid(name.root);
 }

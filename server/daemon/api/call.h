@@ -66,8 +66,8 @@ Async<ContextKey> ResolveKey(const Call& call, ResourceName name);
 Result<ResourceName> ParseHostedName(std::string_view field, std::string_view text,
                                      std::string_view form);
 
-// The UUID of the GPU in a list's parent, or nothing for "devices/-".
-Async<std::string> ResolveParent(const Call& call, std::string_view parent);
+// The UUID of the GPU in a list's request, or nothing for "devices/-".
+Async<std::string> ResolveDevices(const Call& call, std::string_view field, std::string_view text);
 
 // The process in a workload's context id, and nothing for a hosted context's.
 Result<std::optional<ProcessKey>> WorkloadIn(std::string_view context_id);

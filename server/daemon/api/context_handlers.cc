@@ -46,7 +46,7 @@ Async<v1::Context> GetContext(const Call& call, const v1::GetContextRequest& req
 
 Async<v1::ListContextsResponse> ListContexts(const Call& call,
                                              const v1::ListContextsRequest& request) {
-  GK_CO_ASSIGN(const std::string gpu, co_await ResolveParent(call, request.parent()));
+  GK_CO_ASSIGN(const std::string gpu, co_await ResolveDevices(call, "parent", request.parent()));
   GK_CO_ASSIGN(const auto workloads, co_await call.processes.ListContexts(gpu));
   v1::ListContextsResponse response;
   for (const auto& context : call.contexts.List()) {

@@ -55,7 +55,7 @@ v1::Telemetry ToProto(const Timed<nvml::Telemetry>& timed) {
     for (const nvml::Throttle reason : *in.throttling)
       throttling.add_reasons(Numbered(reason, v1::Throttling::Reason_MAX));
   }
-  if (in.recent_ecc_errors) *out.mutable_recent_ecc_errors() = ToProto(*in.recent_ecc_errors);
+  if (in.volatile_ecc_errors) *out.mutable_volatile_ecc_errors() = ToProto(*in.volatile_ecc_errors);
   if (in.lifetime_ecc_errors) *out.mutable_lifetime_ecc_errors() = ToProto(*in.lifetime_ecc_errors);
   if (in.remapped_rows) {
     v1::RemappedRows& rows = *out.mutable_remapped_rows();
@@ -78,7 +78,7 @@ v1::Hardware ToProto(const Timed<nvml::Hardware>& timed) {
   GPUKEEPER_COPY(in, out, max_sm_clock_mhz);
   GPUKEEPER_COPY(in, out, max_memory_clock_mhz);
   GPUKEEPER_COPY(in, out, ecc_enabled);
-  if (in.nvlinks) out.set_nvlinks(in.nvlinks->count);
+  if (in.nvlinks) out.set_nvlink_count(in.nvlinks->count);
   return out;
 }
 
@@ -136,7 +136,7 @@ void WritePeers(const DeviceStatus& status, std::span<const DeviceStatus* const>
     v1::Peer& peer = *out.add_peers();
     peer.set_device(DeviceName(other->id));
     if (path->second) peer.set_path(Numbered(*path->second, v1::Peer::Path_MAX));
-    peer.set_nvlinks(NvLinksBetween(status, *other));
+    peer.set_nvlink_count(NvLinksBetween(status, *other));
   }
 }
 

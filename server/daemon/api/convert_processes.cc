@@ -40,8 +40,8 @@ v1::ProcessReclaim ToProto(const Reclaimed& reclaimed) {
     return out;
   }
   out.set_released_bytes(reclaimed.released_bytes);
-  if (reclaimed.used_bytes_before) out.set_used_bytes_before(*reclaimed.used_bytes_before);
-  if (reclaimed.used_bytes_after) out.set_used_bytes_after(*reclaimed.used_bytes_after);
+  if (reclaimed.before_used_bytes) out.set_before_used_bytes(*reclaimed.before_used_bytes);
+  if (reclaimed.after_used_bytes) out.set_after_used_bytes(*reclaimed.after_used_bytes);
   out.set_note(reclaimed.note);
   for (const Release& release : reclaimed.releases) {
     v1::ReclaimSource& source = *out.add_sources();

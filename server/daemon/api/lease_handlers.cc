@@ -141,8 +141,8 @@ Async<v1::Lease> GetLease(const Call& call, const v1::GetLeaseRequest& request) 
 
 Async<v1::ListLeasesResponse> ListLeases(const Call& call, const v1::ListLeasesRequest& request) {
   std::string gpu;
-  if (!request.parent().empty()) {
-    GK_CO_ASSIGN(gpu, co_await ResolveParent(call, request.parent()));
+  if (!request.device().empty()) {
+    GK_CO_ASSIGN(gpu, co_await ResolveDevices(call, "device", request.device()));
   }
   Leases leases;
   for (const LeaseRecord* lease : call.records.LeasesOn(gpu)) {

@@ -37,13 +37,14 @@ Async<v1::ProbeDeviceResponse> ProbeDevice(const Call& call,
   response.set_name(FormatName(kDeviceForm, {uuid}));
   response.set_passed(!report.error);
   if (report.error) *response.mutable_error() = ToProto(*report.error);
-  if (report.context_time) *response.mutable_context_time() = ToProto(*report.context_time);
+  if (report.context_duration)
+    *response.mutable_context_duration() = ToProto(*report.context_duration);
   if (report.times) {
-    *response.mutable_copy_to_device_time() = ToProto(report.times->copy_to_device);
-    *response.mutable_kernel_time() = ToProto(report.times->kernel);
-    *response.mutable_copy_to_host_time() = ToProto(report.times->copy_to_host);
+    *response.mutable_copy_to_device_duration() = ToProto(report.times->copy_to_device);
+    *response.mutable_kernel_duration() = ToProto(report.times->kernel);
+    *response.mutable_copy_to_host_duration() = ToProto(report.times->copy_to_host);
   }
-  *response.mutable_total_time() = ToProto(report.total_time);
+  *response.mutable_total_duration() = ToProto(report.total_duration);
   std::ignore = co_await call.records.Saved().Wait(call.deadline);
   co_return response;
 }

@@ -48,8 +48,8 @@ void Count(const Call& call, const std::vector<Reclaimed>& all) {
 Async<v1::ListProcessesResponse> ListProcesses(const Call& call,
                                                const v1::ListProcessesRequest& request) {
   std::string gpu;
-  if (!request.parent().empty()) {
-    GK_CO_ASSIGN(gpu, co_await ResolveParent(call, request.parent()));
+  if (!request.device().empty()) {
+    GK_CO_ASSIGN(gpu, co_await ResolveDevices(call, "device", request.device()));
   }
   GK_CO_ASSIGN(const ProcessList list, co_await call.processes.List(gpu, Host::Lane::kViewers));
   co_return ToProto(list);

@@ -71,7 +71,7 @@ Async<> HostedContext::LeaveUnusableGpu() {
   const Result<> shared = co_await admission_->CheckShared(key_.gpu);
   if (shared || state() != State::kReady) co_return Result<>();
   if (const Error& why = shared.error();
-      why.reason == Reason::kExclusiveMode || why.reason == Reason::kDeviceLost) {
+      why.reason == Reason::kWrongComputeMode || why.reason == Reason::kDeviceLost) {
     LOG(WARNING) << "Ending the context " << key_.id << ". " << why.message;
     worker_->Stop(why);
   }

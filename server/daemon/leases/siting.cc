@@ -23,7 +23,7 @@ Result<> CheckNotExclusive(const Facilities& node, const Site& site, const Lease
   if (device == nullptr || device->compute_mode != nvml::ComputeMode::kExclusiveProcess ||
       (site.room->leases.empty() && std::ranges::all_of(site.room->tenants, holds)))
     return {};
-  return Fail(Reason::kExclusiveMode, "GPU {} is in exclusive-process mode, and taken.",
+  return Fail(Reason::kWrongComputeMode, "GPU {} is in exclusive-process mode, and taken.",
               LabelOf(node, site.gpu));
 }
 

@@ -12,13 +12,13 @@ constexpr uint64_t kBytesBesideOthers = 2 * kGiB;
 Async<> Exercise(Worker& worker, std::string uuid, ProbeReport& report) {
   const Clock::time_point began = Clock::now();
   GK_CO_TRY(co_await worker.Ask<ContextInfo>(uuid, wire::PrepareT{}, kNoDeadline));
-  report.context_time = Clock::now() - began;
+  report.context_duration = Clock::now() - began;
   GK_CO_ASSIGN(report.times, co_await worker.Ask<ProbeTimes>(uuid, wire::ProbeT{}, kNoDeadline));
   co_return Result<>();
 }
 
 bool IsRefusal(const Error& error) {
-  return error.reason == Reason::kOutOfMemory || error.reason == Reason::kExclusiveMode ||
+  return error.reason == Reason::kOutOfMemory || error.reason == Reason::kWrongComputeMode ||
          error.reason == Reason::kShuttingDown;
 }
 
@@ -70,7 +70,7 @@ Async<ProbeReport> Prober::Run(std::string uuid) {
     });
   }
   GK_CO_TRY(co_await worker->exited().Wait(kNoDeadline));
-  report.total_time = Clock::now() - began;
+  report.total_duration = Clock::now() - began;
   if (report.error && IsRefusal(*report.error)) co_return std::unexpected(*report.error);
   co_return report;
 }

@@ -15,9 +15,9 @@ struct ProbeReport {
   // Why it did not pass.
   std::optional<Error> error;
   // Each is absent if the probe did not get that far.
-  std::optional<std::chrono::nanoseconds> context_time;
+  std::optional<std::chrono::nanoseconds> context_duration;
   std::optional<ProbeTimes> times;
-  std::chrono::nanoseconds total_time{};
+  std::chrono::nanoseconds total_duration{};
 };
 
 // Tries GPUs out, each time in a new worker, and keeps a failure of the hardware as a fault.

@@ -19,8 +19,8 @@ struct Counters::Families {
           .Register(registry);
   prometheus::Family<prometheus::Counter>& reclaimed =
       prometheus::BuildCounter()
-          .Name("gpukeeper_reclaimed_bytes_total")
-          .Help("Memory that workloads gave back to ReclaimMemory and TrimPool.")
+          .Name("gpukeeper_device_reclaimed_bytes_total")
+          .Help("Memory that workloads gave back from their caches.")
           .Register(registry);
 };
 

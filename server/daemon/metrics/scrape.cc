@@ -163,7 +163,7 @@ void AddPromises(Sheet& sheet, const DeviceStatus& device, const Records& record
     }
     const Labels labels = Of(device, "state", kLeaseStates.at(state));
     sheet.Add("device_leases", "Leases on it.", labels, count);
-    sheet.Add("device_leased_bytes", "The sizes of its leases.", labels, bytes);
+    sheet.Add("device_lease_size_bytes", "The sizes of its leases.", labels, bytes);
   }
 }
 
@@ -173,7 +173,7 @@ void AddSuspension(Sheet& sheet, const SuspensionRecord& suspension) {
       std::chrono::system_clock::now() - suspension.start_time;
   sheet.Add("suspension_age_seconds", "How long a process has been suspended.", labels,
             age.count());
-  sheet.Add("suspension_bytes", "What it needs back.", labels, suspension.size_bytes);
+  sheet.Add("suspension_size_bytes", "What it needs back.", labels, suspension.size_bytes);
   sheet.Add("suspension_due", "Whether it should have been resumed by now.", labels,
             suspension.IsDue(Clock::now()));
   sheet.Add("suspension_failed", "Whether the driver has given it up.", labels,

@@ -55,17 +55,17 @@ Async<Reclaimed> ReclaimAsDescribed(const ProcessTable& table, std::shared_ptr<A
     reclaimed.note = "It has no primary context, and the agent reaches no other kind.";
     co_return reclaimed;
   }
-  reclaimed.used_bytes_before = IfKnown(co_await table.UsedBytes(agent->key().pid, gpus));
+  reclaimed.before_used_bytes = IfKnown(co_await table.UsedBytes(agent->key().pid, gpus));
   GK_CO_ASSIGN(reclaimed.releases,
                co_await agent->Ask<std::vector<Release>>(
                    gpu, wire::ReclaimT{.dry_run = options.dry_run}, options.deadline));
   GK_CO_TRY(Bound(reclaimed.releases, gpus.size()));
   if (!options.dry_run)
-    reclaimed.used_bytes_after = IfKnown(co_await table.UsedBytes(agent->key().pid, gpus));
+    reclaimed.after_used_bytes = IfKnown(co_await table.UsedBytes(agent->key().pid, gpus));
   for (const Release& release : reclaimed.releases)
     reclaimed.released_bytes = SaturatingAdd(reclaimed.released_bytes, release.released_bytes);
   reclaimed.released_bytes =
-      std::min(reclaimed.released_bytes, reclaimed.used_bytes_before.value_or(UINT64_MAX));
+      std::min(reclaimed.released_bytes, reclaimed.before_used_bytes.value_or(UINT64_MAX));
   if (reclaimed.released_bytes == 0) reclaimed.note = WhyNothing(reclaimed.releases);
   co_return reclaimed;
 }

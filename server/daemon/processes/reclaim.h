@@ -15,8 +15,8 @@ struct Reclaimed {
   uint64_t released_bytes = 0;
   std::vector<Release> releases;
   // By NVML.
-  std::optional<uint64_t> used_bytes_before;
-  std::optional<uint64_t> used_bytes_after;
+  std::optional<uint64_t> before_used_bytes;
+  std::optional<uint64_t> after_used_bytes;
   // Why nothing was released, if it was asked.
   std::string note;
   // Why it was not asked, or did not answer.

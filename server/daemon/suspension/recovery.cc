@@ -59,7 +59,7 @@ Async<cuda::CheckpointState> AskAndUnlock(const Facilities& node, ProcessKey pro
 void RecordFrozen(SuspensionRecord& suspension, bool failed, const std::optional<Error>& cause) {
   if (failed) {
     suspension.error = cause.value_or(Error());
-    suspension.error->reason = Reason::kContextFailed;
+    suspension.error->reason = Reason::kProcessFailed;
     std::string& message = suspension.error->message;
     if (!message.contains("restarted")) {
       message += message.empty() ? "" : " ";

@@ -36,8 +36,8 @@ Async<> CheckComputeMode(const Facilities& node, std::string uuid, const Room& r
       std::ranges::contains(room.tenants, Tenant::Presence::kRunning, &Tenant::presence);
   if (mode == nvml::ComputeMode::kProhibited ||
       (mode == nvml::ComputeMode::kExclusiveProcess && occupied)) {
-    co_return Fail(Reason::kExclusiveMode, "The compute mode of GPU {} admits no further process.",
-                   gpu->label());
+    co_return Fail(Reason::kWrongComputeMode,
+                   "The compute mode of GPU {} admits no further process.", gpu->label());
   }
   co_return Result<>();
 }

@@ -134,7 +134,7 @@ Result<const SuspensionRecord*> Suspender::FindAtRest(const ProcessKey& process)
   const SuspensionRecord* suspension = node_->records.suspension(process);
   if (suspension == nullptr || suspension->state == State::kSuspended) return suspension;
   if (suspension->state == State::kFailed) {
-    return Fail(Reason::kContextFailed, "The driver has given process {} up. It must be restarted.",
+    return Fail(Reason::kProcessFailed, "The driver has given process {} up. It must be restarted.",
                 process.pid);
   }
   return Fail(Reason::kBusy, "Process {} is being suspended or resumed. Try again later.",

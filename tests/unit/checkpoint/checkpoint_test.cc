@@ -64,9 +64,9 @@ TEST_F(CheckpointTest, WithoutThePermissionItNamesTheCapabilities) {
 
 TEST_F(CheckpointTest, AProcessThatAStepHasBrokenIsNotSaidToRun) {
   node.fault(0) = sim::GpuFault::kCheckpointBreaks;
-  EXPECT_TRUE(FailsWith(target.Suspend(kLockTimeout), Reason::kContextFailed, "restarted"));
+  EXPECT_TRUE(FailsWith(target.Suspend(kLockTimeout), Reason::kProcessFailed, "restarted"));
   EXPECT_EQ(Must(target.State()), kFailed);
-  EXPECT_TRUE(FailsWith(target.Resume(), Reason::kContextFailed));
+  EXPECT_TRUE(FailsWith(target.Resume(), Reason::kProcessFailed));
   EXPECT_FALSE(job.EndsIntact());
 }
 
@@ -78,7 +78,7 @@ TEST_F(CheckpointTest, OneRestoreIntoAFullGpuLosesTheProcess) {
     EXPECT_TRUE(FailsWith(target.Resume(), Reason::kOutOfMemory));
   }
   EXPECT_EQ(node.FreeBytes(0), 4 * kGiB);
-  EXPECT_TRUE(FailsWith(target.Resume(), Reason::kContextFailed));
+  EXPECT_TRUE(FailsWith(target.Resume(), Reason::kProcessFailed));
   EXPECT_FALSE(job.EndsIntact());
 }
 

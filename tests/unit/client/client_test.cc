@@ -60,10 +60,10 @@ class ClientTest : public testing::Test {
 TEST(Methods, AreEveryRpcInTheProtos) {
   std::set<std::string> listed;
 #define LIST(Service, Method, Response, Repeat) listed.insert(#Service "/" #Method " " #Response);
-  GPUKEEPER_METHODS(LIST)
+  GPUKEEPER_INTERNAL_METHODS(LIST)
 #undef LIST
 #define LIST(Service, Method) listed.insert(#Service "/" #Method " " #Method "Response");
-  GPUKEEPER_STREAMS(LIST)
+  GPUKEEPER_INTERNAL_STREAMS(LIST)
 #undef LIST
   google::protobuf::FileDescriptorSet protos;
   std::ifstream stream("proto/gpukeeper.binpb");
@@ -83,7 +83,7 @@ TEST(Methods, AreEveryRpcInTheProtos) {
 
 TEST(Methods, AreNotRepeatedWhereThatWouldDoOrSaySomethingElse) {
 #define CHECK_REPEAT(Service, Method, Response, Repeat) {#Method, #Repeat},
-  const std::map<std::string, std::string> repeats = {GPUKEEPER_METHODS(CHECK_REPEAT)};
+  const std::map<std::string, std::string> repeats = {GPUKEEPER_INTERNAL_METHODS(CHECK_REPEAT)};
 #undef CHECK_REPEAT
   for (const auto& [method, repeat] : repeats) {
     const bool once = testing::Value(
@@ -127,7 +127,7 @@ TEST_F(ClientTest, AHandleOwnsUntilDeletedOrReleased) {
   ContextHandle handle = OwnContext("a");
   EXPECT_FALSE(handle.Delete().ok());
   EXPECT_TRUE(handle.Delete().ok());
-  OwnContext("released").Release();
+  OwnContext("released").Disown();
 }
 
 TEST_F(ClientTest, TransfersGoInChunksAndReportProgress) {

@@ -267,10 +267,10 @@ TEST(Options, BadOnesAreRefusedBeforeAnyCall) {
   };
   EXPECT_THAT(refusal({.timeout = {}}), HasSubstr("timeout"));
   EXPECT_THAT(refusal({.retry = {.max_attempts = 0}}), HasSubstr("max_attempts"));
-  EXPECT_THAT(refusal({.tls = {{.certificate = Pem("client.crt")}}}), HasSubstr("private key"));
-  EXPECT_THAT(refusal({.tls = {{.authorities = "ca.crt"}}}), HasSubstr("PEM"));
-  EXPECT_THAT(refusal({.tls = {{.folder = "/nowhere"}}}), HasSubstr("/nowhere/tls.crt"));
-  EXPECT_THAT(refusal({.tls = {{.folder = "/nowhere", .authorities = Pem("server.crt")}}}),
+  EXPECT_THAT(refusal({.tls = {{.certificate_pem = Pem("client.crt")}}}), HasSubstr("private key"));
+  EXPECT_THAT(refusal({.tls = {{.ca_pem = "ca.crt"}}}), HasSubstr("PEM"));
+  EXPECT_THAT(refusal({.tls = {{.dir = "/nowhere"}}}), HasSubstr("/nowhere/tls.crt"));
+  EXPECT_THAT(refusal({.tls = {{.dir = "/nowhere", .ca_pem = Pem("server.crt")}}}),
               HasSubstr("not both"));
 }
 

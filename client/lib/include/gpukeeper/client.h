@@ -48,7 +48,7 @@ class Client {
                                      const CallOptions& options = {}) const {  \
     return connection_->Method(request, options);                              \
   }
-  GPUKEEPER_METHODS(GPUKEEPER_DECLARE)
+  GPUKEEPER_INTERNAL_METHODS(GPUKEEPER_DECLARE)
 #undef GPUKEEPER_DECLARE
 
   // WatchDevices and WatchEvents return at once, and call the observer while the result lives:
@@ -61,7 +61,7 @@ class Client {
                const CallOptions& options = {}) const {                                            \
     return connection_->Method(request, observer, options);                                        \
   }
-  GPUKEEPER_STREAMS(GPUKEEPER_DECLARE)
+  GPUKEEPER_INTERNAL_STREAMS(GPUKEEPER_DECLARE)
 #undef GPUKEEPER_DECLARE
 
   // CreateContext and CreateBuffer, with a handle that deletes the result. A request without an id

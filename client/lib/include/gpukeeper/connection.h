@@ -20,7 +20,7 @@ class Connection {
   virtual Future<v1::Response> Method(const v1::Method##Request&, const CallOptions&) { \
     return absl::UnimplementedError("This connection has no " #Method ".");             \
   }
-  GPUKEEPER_METHODS(GPUKEEPER_DECLARE)
+  GPUKEEPER_INTERNAL_METHODS(GPUKEEPER_DECLARE)
 #undef GPUKEEPER_DECLARE
 
 #define GPUKEEPER_DECLARE(Service, Method)                                                \
@@ -28,7 +28,7 @@ class Connection {
                        const CallOptions&) {                                              \
     return absl::UnimplementedError("This connection has no " #Method ".");               \
   }
-  GPUKEEPER_STREAMS(GPUKEEPER_DECLARE)
+  GPUKEEPER_INTERNAL_STREAMS(GPUKEEPER_DECLARE)
 #undef GPUKEEPER_DECLARE
 };
 

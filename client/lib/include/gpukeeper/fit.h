@@ -15,8 +15,8 @@ namespace gpukeeper {
 
 // Memory on each of several distinct devices of one node.
 struct Demand {
-  uint64_t bytes = 0;
-  uint32_t gpus = 1;
+  uint64_t size_bytes = 0;
+  uint32_t device_count = 1;
 };
 
 // How a demand fits on a node, by its last known state. Only a lease makes that a promise.

@@ -41,12 +41,12 @@ class Handle {
     if (connection_ == nullptr) return absl::OkStatus();
     absl::Status status = internal::Delete(*connection_, resource_, options);
     if (!status.ok() && !absl::IsNotFound(status)) return status;
-    Release();
+    Disown();
     return absl::OkStatus();
   }
 
   // Leaves the resource on the daemon.
-  void Release() { connection_ = nullptr; }
+  void Disown() { connection_ = nullptr; }
 
  private:
   std::shared_ptr<Connection> connection_;

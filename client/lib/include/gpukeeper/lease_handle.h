@@ -30,7 +30,7 @@ class LeaseHandle {
   // One that is gone already counts as deleted. After a failure, the handle still keeps it.
   absl::Status Delete(const CallOptions& options = {});
   // Leaves the lease on the daemon, to its TTL and its holder.
-  void Release();
+  void Disown();
 
  private:
   class Renewer;

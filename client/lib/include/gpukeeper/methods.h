@@ -8,13 +8,15 @@
 #include "gpukeeper/v1/pool_service.pb.h"
 #include "gpukeeper/v1/process_service.pb.h"
 
+// For the library alone: the shape of these tables may change.
+//
 // Every RPC but the streams, as X(service, method, response, repeat). Its request is
 // v1::<method>Request.
 //
 // `repeat` says whether the library may send it again when the first try may have arrived: Safe,
 // Unsafe, or IfNamed for a create that is safe only with the caller's own id.
 // clang-format off
-#define GPUKEEPER_METHODS(X)                                                      \
+#define GPUKEEPER_INTERNAL_METHODS(X)                                                      \
   X(DeviceService,  GetNode,            Node,                       Safe)         \
   X(DeviceService,  ListDevices,        ListDevicesResponse,        Safe)         \
   X(DeviceService,  GetDevice,          Device,                     Safe)         \
@@ -64,7 +66,7 @@
   X(LeaseService,   DeleteLease,        DeleteLeaseResponse,        Unsafe)
 
 // The streams, as X(service, method). Each sends v1::<method>Response.
-#define GPUKEEPER_STREAMS(X)     \
+#define GPUKEEPER_INTERNAL_STREAMS(X)     \
   X(DeviceService, WatchDevices) \
   X(DeviceService, WatchEvents)
 // clang-format on

@@ -14,18 +14,18 @@ class MockConnection : public Connection {
   MockConnection() {
 #define GPUKEEPER_DEFAULT(Service, Method, Response, Repeat) \
   ON_CALL(*this, Method).WillByDefault(::testing::Return(Connection::Method({}, {})));
-    GPUKEEPER_METHODS(GPUKEEPER_DEFAULT)
+    GPUKEEPER_INTERNAL_METHODS(GPUKEEPER_DEFAULT)
 #undef GPUKEEPER_DEFAULT
 #define GPUKEEPER_DEFAULT(Service, Method) \
   ON_CALL(*this, Method).WillByDefault(::testing::Return(Connection::Method({}, {}, {})));
-    GPUKEEPER_STREAMS(GPUKEEPER_DEFAULT)
+    GPUKEEPER_INTERNAL_STREAMS(GPUKEEPER_DEFAULT)
 #undef GPUKEEPER_DEFAULT
   }
 
 #define GPUKEEPER_MOCK(Service, Method, Response, Repeat)                                     \
   MOCK_METHOD(Future<v1::Response>, Method, (const v1::Method##Request&, const CallOptions&), \
               (override));
-  GPUKEEPER_METHODS(GPUKEEPER_MOCK)
+  GPUKEEPER_INTERNAL_METHODS(GPUKEEPER_MOCK)
 #undef GPUKEEPER_MOCK
 
   // An action calls the observer, and returns the absl::Status with which the watch has ended.
@@ -34,7 +34,7 @@ class MockConnection : public Connection {
       Watch, Method,                                                                           \
       (const v1::Method##Request&, const Observer<v1::Method##Response>&, const CallOptions&), \
       (override));
-  GPUKEEPER_STREAMS(GPUKEEPER_MOCK)
+  GPUKEEPER_INTERNAL_STREAMS(GPUKEEPER_MOCK)
 #undef GPUKEEPER_MOCK
 };
 

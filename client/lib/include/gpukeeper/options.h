@@ -12,12 +12,12 @@ namespace gpukeeper {
 // Either a folder, or PEM text.
 struct TlsOptions {
   // Holds tls.crt, tls.key and ca.crt, as a Kubernetes Secret does. Changes are picked up.
-  std::string folder;
+  std::string dir;
   // Who may have signed the server's certificate. Empty for the system's authorities.
-  std::string authorities;
+  std::string ca_pem;
   // The client's own. Both or neither.
-  std::string certificate;
-  std::string private_key;
+  std::string certificate_pem;
+  std::string private_key_pem;
   // The name in the server's certificate. Empty for the address's host.
   std::string server_name = "gpukeeper";
 };

@@ -58,17 +58,17 @@ static inline int gpukeeper_register_pool(const char* name, void* pool, int devi
 }
 
 /* The range lies in one allocation, and shows for as long as that does. */
-static inline int gpukeeper_name_buffer(const char* name, const void* address, uint64_t bytes) {
+static inline int gpukeeper_register_buffer(const char* name, const void* address, uint64_t bytes) {
   int (*call)(const char*, const void*, uint64_t) = NULL;
-  return gpukeeper_find_("gpukeeper_agent_name_buffer", &call) ? call(name, address, bytes)
-                                                               : -ENOSYS;
+  return gpukeeper_find_("gpukeeper_agent_register_buffer", &call) ? call(name, address, bytes)
+                                                                   : -ENOSYS;
 }
 
 /* Unregister it before what it uses is destroyed, at exit too. */
-static inline int gpukeeper_register_release(const char* name, gpukeeper_release_fn callback,
-                                             void* user_data) {
+static inline int gpukeeper_register_callback(const char* name, gpukeeper_release_fn callback,
+                                              void* user_data) {
   int (*call)(const char*, gpukeeper_release_fn, void*) = NULL;
-  return gpukeeper_find_("gpukeeper_agent_register_release", &call)
+  return gpukeeper_find_("gpukeeper_agent_register_callback", &call)
              ? call(name, callback, user_data)
              : -ENOSYS;
 }
