@@ -48,7 +48,7 @@ FleetCommands::FleetCommands(const Command& program) : program_(&program.app()) 
       ->excludes("--server");
   const Command fit =
       program.Add("fit", "List where this much GPU memory can be had, now or after reclaiming",
-                  {"fit 4GiB", "fit 2GiB --gpus 2 --may-reclaim"}, nullptr);
+                  {"fit 4GiB", "fit 2GiB --gpus 2 --with-reclaim"}, nullptr);
   fit_ = &fit.app();
   fit.Size(
          "SIZE", [this](uint64_t bytes) { demand_.size_bytes = bytes; }, "On each GPU")
@@ -56,7 +56,7 @@ FleetCommands::FleetCommands(const Command& program) : program_(&program.app()) 
       ->type_name("");
   fit.GpuCount([this](uint32_t count) { demand_.device_count = count; },
                "How many GPUs of one node (default 1)");
-  fit_->add_flag("--may-reclaim", always_survey_,
+  fit_->add_flag("--with-reclaim", always_survey_,
                  "Ask what reclaiming would give even if it fits somewhere now");
 }
 

@@ -13,7 +13,6 @@
 #include <vector>
 
 #include "absl/flags/flag.h"
-#include "absl/flags/parse.h"
 #include "absl/flags/usage.h"
 #include "absl/flags/usage_config.h"
 #include "absl/log/globals.h"
@@ -22,6 +21,7 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/numbers.h"
 #include "client/extender/server.h"
+#include "common/flags/parse.h"
 #include "common/text.h"
 #include "common/version.h"
 
@@ -119,7 +119,7 @@ int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
   usage.version_string = [] { return std::format("gpukeeper-extender {}\n", gpukeeper::kVersion); };
   absl::SetFlagsUsageConfig(usage);
   absl::SetStderrThreshold(absl::LogSeverityAtLeast::kInfo);
-  const bool has_arguments = absl::ParseCommandLine(argc, argv).size() > 1;
+  const bool has_arguments = gpukeeper::ParseFlags(argc, argv).size() > 1;
   absl::InitializeLog();
   // Before any thread starts.
   sigset_t signals;

@@ -33,7 +33,7 @@ absl::StatusOr<Wish> WishIn(const Json& annotations) {
   if (wish.demand.size_bytes == 0) return Malformed("memory", memory.text(), "a size such as 8Gi");
   if (gpus.exists() && (!absl::SimpleAtoi(gpus.text(), &wish.demand.device_count) ||
                         wish.demand.device_count < 1 || wish.demand.device_count > kLargestBatch))
-    return Malformed("gpus", gpus.text(), std::format("a number from 1 to {}", kLargestBatch));
+    return Malformed("gpu-count", gpus.text(), std::format("a number from 1 to {}", kLargestBatch));
   if (placement.exists() && !wish.spreads && placement.text() != "pack")
     return Malformed("placement", placement.text(), "pack or spread");
   return wish;

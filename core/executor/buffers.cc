@@ -48,7 +48,7 @@ Result<std::vector<BufferInfo>> Buffers::List() const {
   GK_ASSIGN(const std::vector<std::string> ids, source_->Ids());
   if (ids.size() > kMaxListedBuffers) {
     return Fail(Reason::kQuotaExceeded,
-                "The context has {} buffers, and a list holds {}. Those that it has named can "
+                "The context has {} buffers, and a list holds {}. Those that it has registered can "
                 "still be used.",
                 ids.size(), kMaxListedBuffers);
   }

@@ -127,7 +127,7 @@ struct ProbeTimes {
   std::chrono::nanoseconds copy_to_host{};
 };
 
-// Fails with kNotAllowedByWorkload unless the workload has granted it.
+// Fails with kNotAllowedByWorkload unless it is granted.
 Result<> Require(const Permissions& permissions, Permission permission);
 // For what no workload can allow.
 std::unexpected<Error> FailWithWorkloadsOwn();

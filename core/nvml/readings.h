@@ -6,6 +6,7 @@
 #include <optional>
 #include <set>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace gpukeeper::nvml {
@@ -31,6 +32,8 @@ struct Position {
   std::optional<unsigned> slot;
   std::string uuid;
 };
+
+inline bool IsMigUuid(std::string_view uuid) { return uuid.starts_with("MIG-"); }
 
 struct Identity {
   std::string uuid;

@@ -12,11 +12,7 @@ namespace {
 template <typename To, typename From>
 To CopyProperties(const From& from) {
   return {
-      .name = from.name,
       .uuid = from.uuid,
-      .total_bytes = from.total_bytes,
-      .compute_capability_major = from.compute_capability_major,
-      .compute_capability_minor = from.compute_capability_minor,
       .multiprocessor_count = from.multiprocessor_count,
       .max_threads_per_multiprocessor = from.max_threads_per_multiprocessor,
       .max_threads_per_block = from.max_threads_per_block,
@@ -74,7 +70,6 @@ DeviceT Pack(const cuda::DeviceProperties& device) { return CopyProperties<Devic
 
 cuda::DeviceProperties Unpack(const DeviceT& device) {
   auto out = CopyProperties<cuda::DeviceProperties>(device);
-  out.name = Sentence(out.name);
   out.uuid = Name(out.uuid);
   return out;
 }

@@ -2,6 +2,7 @@
 #define GPUKEEPER_CORE_WIRE_FRAME_H_
 
 #include <array>
+#include <chrono>
 #include <cstdint>
 #include <optional>
 #include <span>
@@ -13,8 +14,16 @@
 
 namespace gpukeeper::wire {
 
-// Raised when a peer needs to know of an addition. Every version stays readable.
+// Sent by both ends, for a later release that needs to know of an addition. Every version stays
+// readable.
 inline constexpr uint32_t kProtocolVersion = 1;
+
+// What counts of a Hello's `allow` and `lease_tokens`.
+inline constexpr size_t kLongestAllow = 256;
+inline constexpr size_t kLongestTokens = 2048;
+
+// How long a workload's cuInit waits for the Welcome. The rest of its start fits in a second.
+inline constexpr std::chrono::milliseconds kWelcomePatience{900};
 
 // A frame is a little-endian 32-bit size, then a Message of that many bytes.
 using FrameHeader = std::array<uint8_t, 4>;

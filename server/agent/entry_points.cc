@@ -4,6 +4,7 @@
 #include <future>
 
 #include "core/cuda/exit_watch.h"
+#include "core/wire/frame.h"
 #include "server/agent/link.h"
 #include "server/agent/options.h"
 #include "server/agent/quiet_thread.h"
@@ -11,9 +12,6 @@
 
 namespace gpukeeper::agent {
 namespace {
-
-// Leaves room for the rest of the start within a second.
-constexpr std::chrono::milliseconds kStartPatience{900};
 
 // In the child of a workload, the agent's threads are gone and may have left locks taken.
 std::atomic<bool> forked = false;
@@ -34,7 +32,7 @@ void Start() {
       if (!std::exchange(done, true)) settled.set_value();
     });
   });
-  first_try.wait_for(kStartPatience);
+  first_try.wait_for(wire::kWelcomePatience);
 }
 
 // No exception may reach the workload.

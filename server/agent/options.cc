@@ -4,18 +4,17 @@
 #include <filesystem>
 
 #include "common/text.h"
+#include "core/wire/frame.h"
 
 namespace gpukeeper::agent {
 
 const Options& Options::Get() {
   static const Options& options = *[] {
-    constexpr size_t kLongestAllow = 256;
-    constexpr size_t kLongestTokens = 2048;
     // The workload may change its folder before the agent has to reconnect.
     std::error_code unset;
     return new Options{std::filesystem::absolute(ReadVariable("GPUKEEPER_AGENT_SOCKET"), unset),
-                       ReadVariable("GPUKEEPER_ALLOW").substr(0, kLongestAllow),
-                       ReadVariable("GPUKEEPER_LEASE").substr(0, kLongestTokens),
+                       ReadVariable("GPUKEEPER_ALLOW").substr(0, wire::kLongestAllow),
+                       ReadVariable("GPUKEEPER_LEASE").substr(0, wire::kLongestTokens),
                        !ReadVariable("GPUKEEPER_AGENT_LOG").empty()};
   }();
   return options;

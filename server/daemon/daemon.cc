@@ -9,11 +9,13 @@
 
 #include "absl/log/log.h"
 #include "absl/random/random.h"
+#include "server/daemon/api/memory_shortcut.h"
 #include "server/daemon/api/node_view.h"
 #include "server/daemon/maintenance/driver_switch.h"
 #include "server/daemon/monitor/health_reporter.h"
 #include "server/daemon/node/node.h"
 #include "server/daemon/rpc/rpc_server.h"
+#include "server/daemon/runtime_dir.h"
 #include "server/daemon/status_pages.h"
 
 #ifdef __SANITIZE_ADDRESS__
@@ -49,11 +51,12 @@ struct Parts {
                     node.sampler,
                     {options.node_name, node.inventory, node.records, node.sampler, tracker,
                      node.xids, counters, access}};
+  MemoryShortcut shortcut{node.sampler, node.admission};
   Backend backend{loop,           node.inventory, properties,     node.admission,
                   contexts,       node.agents,    node.processes, node.records,
                   node.events,    node.sampler,   prober,         driver_switch,
                   view,           counters,       audit,          node.facilities,
-                  node.suspender, node.leases,    node.grantor};
+                  node.suspender, node.leases,    node.grantor,   shortcut};
 };
 
 // Does not wait for threads or exit handlers, which may be stuck in the driver.

@@ -6,7 +6,7 @@
 
 #include "server/daemon/access/access_files.h"
 #include "server/daemon/contexts/registry.h"
-#include "server/daemon/endpoints.h"
+#include "server/daemon/listen_address.h"
 #include "server/daemon/processes/host.h"
 
 namespace gpukeeper {

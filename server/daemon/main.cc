@@ -6,13 +6,13 @@
 #include <string>
 
 #include "absl/flags/flag.h"
-#include "absl/flags/parse.h"
 #include "absl/flags/usage.h"
 #include "absl/flags/usage_config.h"
 #include "absl/log/globals.h"
 #include "absl/log/initialize.h"
 #include "absl/log/log.h"
 #include "absl/time/time.h"
+#include "common/flags/parse.h"
 #include "common/text.h"
 #include "common/version.h"
 #include "server/daemon/daemon.h"
@@ -122,7 +122,7 @@ int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
   gpukeeper::FillClosedStreams();
   gpukeeper::ConfigureUsage();
   absl::SetStderrThreshold(absl::LogSeverityAtLeast::kInfo);
-  const std::vector<char*> arguments = absl::ParseCommandLine(argc, argv);
+  const std::vector<char*> arguments = gpukeeper::ParseFlags(argc, argv);
   absl::InitializeLog();
   if (arguments.size() > 1) {
     LOG(ERROR) << "Unexpected argument " << gpukeeper::Quoted(arguments[1]) << ". See --help.";

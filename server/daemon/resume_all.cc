@@ -6,6 +6,7 @@
 
 #include "absl/log/log.h"
 #include "server/daemon/node/node.h"
+#include "server/daemon/runtime_dir.h"
 
 namespace gpukeeper {
 namespace {

@@ -1,14 +1,23 @@
 #include "server/daemon/status_pages.h"
 
+#include <algorithm>
 #include <future>
-
-#include "server/daemon/monitor/health_reporter.h"
 
 namespace gpukeeper {
 namespace {
 
 constexpr std::chrono::seconds kReadingPatience{1};
 constexpr std::chrono::seconds kLoopPatience{5};
+
+// Fails unless the driver is usable and some GPU answers.
+Result<> CheckReady(const Inventory& inventory, const Sampler& sampler) {
+  if (!inventory.attachment()) return std::unexpected(inventory.attachment().error());
+  if (std::ranges::any_of(sampler.Statuses(), [](const DeviceStatus* status) {
+        return status->health.state < Health::State::kUnresponsive;
+      }))
+    return {};
+  return Fail(Reason::kNoDevice, "Every GPU is lost or unresponsive.");
+}
 
 }  // namespace
 

@@ -53,7 +53,7 @@ Result<std::unique_ptr<Child>> Child::Start(Options options) {
     return FailWithErrno("make a socket");
   const Cleanup close_theirs([&] { close(ends[1]); });
   // posix_spawn has no death signal, and fork would add to the baselines that start a program.
-  // NOLINTBEGIN(*-vfork,clang-analyzer-unix.Vfork)
+  // NOLINTBEGIN(*fork,bugprone-unsafe-functions)
   const pid_t pid = vfork();
   if (pid == 0) {
     prctl(PR_SET_PDEATHSIG, SIGTERM);
@@ -66,7 +66,7 @@ Result<std::unique_ptr<Child>> Child::Start(Options options) {
     execvpe(words[0], words.data(), variables.data());
     _exit(127);
   }
-  // NOLINTEND(*-vfork,clang-analyzer-unix.Vfork)
+  // NOLINTEND(*fork,bugprone-unsafe-functions)
   std::unique_ptr<Child> child(new Child(options.words[0], pid, ends[0]));
   if (pid < 0) return FailWithErrno("start " + options.words[0]);
   return child;
@@ -74,7 +74,7 @@ Result<std::unique_ptr<Child>> Child::Start(Options options) {
 
 Child::~Child() {
   std::ignore = std::fclose(socket_);
-  if (pid_ > 0 && kill(pid_, SIGTERM) == 0) std::ignore = Wait();
+  if (pid_ > 0 && kill(pid_, SIGTERM) == 0) waitpid(pid_, nullptr, 0);
 }
 
 Result<> Child::WriteLine(std::string_view line) {

@@ -25,6 +25,7 @@ struct Load {
 
 struct Costs {
   std::map<std::string, Samples> times;
+  Samples driver_times;
   uint64_t resident_bytes = 0;
 };
 
@@ -36,7 +37,7 @@ Result<std::vector<Job>> Populate(const Rig& rig, int processes) {
     GK_ASSIGN(Job job, rig.StartJob(lease.token()));
     jobs.push_back(std::move(job));
   }
-  for (const Job& job : jobs) GK_TRY(job.Do("nothing"));
+  for (const Job& job : jobs) GK_TRY(job.Do("rest"));
   return jobs;
 }
 
@@ -62,7 +63,10 @@ Result<Costs> Measure(const Setting& setting, const Load& load) {
   GK_ASSIGN(const Usage at_start, ReadUsage(rig.pid()));
   GK_ASSIGN(const std::vector<Job> jobs, Populate(rig, load.processes));
   Costs costs;
-  for (int round = 0; round < setting.Rounds(50); ++round) GK_TRY(TimeCalls(rig, load, costs));
+  for (int round = 0; round < setting.Rounds(50); ++round) {
+    GK_TRY(TimeCalls(rig, load, costs));
+    GK_TRY(costs.driver_times.Time([&] { return setting.nvml->ReadProcesses({setting.gpu}); }));
+  }
 
   GK_ASSIGN(const auto watchers, Watchers::Start(rig.tcp_address(), rig.device(), load.watchers));
   for (int round = 0; round < setting.Rounds(25); ++round) {
@@ -95,6 +99,10 @@ Result<> MeasureGrowth(const Setting& setting) {
                      tenfold.leases(), tenfold.watchers)});
   for (const auto& [name, times] : large.times)
     PrintRatio("  " + name, times.median(), small.times.at(name).median(), kFactor);
+  const double driver_time = large.driver_times.median();
+  Print({"  NVML's list of processes alone", FormatTime(driver_time),
+         FormatTime(small.driver_times.median()),
+         FormatRatio(driver_time / small.driver_times.median())});
   const double ratio =
       static_cast<double>(large.resident_bytes) / static_cast<double>(small.resident_bytes);
   Print({"  Memory that the daemon gains", FormatBytes(large.resident_bytes),

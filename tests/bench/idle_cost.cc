@@ -13,6 +13,7 @@ Result<> MeasureIdling(const Setting& setting) {
   GK_ASSIGN(const v1::Lease lease, rig.CreateLease(kGiB));
   GK_TRY(rig.DeleteLease(lease));
   GK_ASSIGN(const Usage warm, ReadUsage(rig.pid()));
+  GK_ASSIGN(const nvml::Processes contexts, setting.nvml->ReadProcesses({setting.gpu}));
   GK_TRY(WaitUntil("the worker has ended", [&] {
     return ReadUsage(rig.pid()).transform([](const Usage& now) { return now.children.empty(); });
   }));
@@ -29,10 +30,9 @@ Result<> MeasureIdling(const Setting& setting) {
 
   GK_ASSIGN(const Usage idle, ReadUsage(rig.pid()));
   GK_ASSIGN(const nvml::Memory after, setting.nvml->ReadMemory({setting.gpu}));
-  GK_ASSIGN(const nvml::Processes contexts, setting.nvml->ReadProcesses({setting.gpu}));
-  Print({"Idle daemon, resident memory", FormatBytes(idle.resident_bytes), "", "", "<= 64 MiB",
-         idle.resident_bytes <= 64 * kMiB});
-  Print({"  Just after a lease, with its worker", FormatBytes(warm.resident_bytes)});
+  Print({"Idle daemon and its warm worker, resident memory", FormatBytes(warm.resident_bytes), "",
+         "", "<= 64 MiB", warm.resident_bytes <= 64 * kMiB});
+  Print({"  Once the worker has ended", FormatBytes(idle.resident_bytes)});
   Print({"Idle daemon, share of a core", std::format("{:.3f}%", 100 * share), "", "", "<= 0.2%",
          share <= 0.002});
   Print({"Idle daemon / no daemon, GPU memory in use", FormatBytes(after.used_bytes),

@@ -3,6 +3,7 @@
 
 #include <chrono>
 #include <iostream>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -10,6 +11,7 @@
 
 #include "core/cuda/advice.h"
 #include "core/cuda/buffer.h"
+#include "core/cuda/hold.h"
 
 namespace gpukeeper::bench {
 namespace {
@@ -17,10 +19,12 @@ namespace {
 using Clock = std::chrono::steady_clock;
 
 struct Job {
+  const cuda::Device* device;
   cuda::ContextRef context;
   cuda::PoolRef pool;
   cuda::Stream stream;
   std::vector<cuda::Buffer> kept;
+  std::optional<cuda::Hold> hold;
 
   Result<> Obey(std::string_view order) {
     if (order == "allocate") return Keep(cuda::AllocatePlain(context, 4 * kMiB));
@@ -36,7 +40,14 @@ struct Job {
     }
     if (order == "unadvise" && !kept.empty())
       return cuda::Advise(context, kept.back(), cuda::Advice::kUnsetPreferredLocation);
-    if (order == "nothing") return {};
+    if (order == "hold") {
+      GK_ASSIGN(hold, cuda::HoldMemory(*device, 8 * kGiB));
+      return {};
+    }
+    if (order == "rest") {
+      hold.reset();
+      return {};
+    }
     return Fail(Reason::kInvalidArgument, "Cannot {}.", Quoted(order));
   }
 
@@ -54,7 +65,7 @@ Result<> Run() {
   GK_ASSIGN(const cuda::ContextRef context, cuda::PrepareDevice(*device));
   GK_ASSIGN(const cuda::PoolRef pool, cuda::DefaultPool(*device));
   GK_ASSIGN(cuda::Stream stream, cuda::CreateStream(context));
-  Job job{context, pool, std::move(stream)};
+  Job job{device, context, pool, std::move(stream)};
   for (std::string order; std::getline(std::cin, order);) {
     const Clock::time_point began = Clock::now();
     GK_TRY(job.Obey(order));

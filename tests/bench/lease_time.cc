@@ -21,6 +21,34 @@ Result<> TimeLease(const Rig& rig, Samples& times) {
   return rig.DeleteLease(lease);
 }
 
+// After a pause the driver takes longer, and so does waking each thread.
+Result<> Compare(const Setting& setting, const Rig& rig, sqlite3* database,
+                 std::chrono::milliseconds pause) {
+  Samples leases;
+  Samples commits;
+  for (int round = 0; round < setting.Rounds(pause.count() > 0 ? 20 : 200); ++round) {
+    std::this_thread::sleep_for(pause);
+    GK_TRY(TimeLease(rig, leases));
+    std::this_thread::sleep_for(pause);
+    GK_TRY(commits.Time([&] { return Execute(database, "INSERT INTO rows VALUES ('lease')"); }));
+  }
+  PrintExcess(pause.count() > 0 ? std::format("The same, {} apart", pause)
+                                : "CreateLease of 8 GiB / a synced commit, median",
+              leases.median(), commits.median(), 2e-3);
+
+  GK_ASSIGN(const Job job, rig.StartJob());
+  Samples holds;
+  for (int round = 0; round < setting.Rounds(20); ++round) {
+    // In the instant after a free the driver is quicker, which no caller can count on.
+    std::this_thread::sleep_for(pause + std::chrono::milliseconds(1));
+    GK_ASSIGN(const Job::Span span, job.Do("hold"));
+    holds.Add(span.ended - span.began);
+    GK_TRY(job.Do("rest"));
+  }
+  Print({"  The driver's hold alone, median", "", FormatTime(holds.median())});
+  return {};
+}
+
 }  // namespace
 
 Result<> MeasureLeases(const Setting& setting) {
@@ -34,17 +62,9 @@ Result<> MeasureLeases(const Setting& setting) {
                  "CREATE TABLE rows (text TEXT)"));
   Samples cold;
   GK_TRY(TimeLease(rig, cold));
-  Samples warm;
-  Samples commits;
-  for (int round = 0; round < setting.Rounds(60); ++round) {
-    // A scheduler's leases do not come back to back, with every reading still fresh.
-    std::this_thread::sleep_for(std::chrono::milliseconds(150));
-    GK_TRY(TimeLease(rig, warm));
-    GK_TRY(commits.Time([&] { return Execute(database, "INSERT INTO rows VALUES ('lease')"); }));
-  }
-  PrintExcess("CreateLease of 8 GiB / a synced commit, median", warm.median(), commits.median(),
-              2e-3);
-  Print({"  The first, which starts a worker", FormatTime(cold.median())});
+  GK_TRY(Compare(setting, rig, database, {}));
+  GK_TRY(Compare(setting, rig, database, std::chrono::milliseconds(150)));
+  Print({"The first CreateLease, which starts a worker", FormatTime(cold.median())});
   return {};
 }
 

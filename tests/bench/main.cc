@@ -13,6 +13,9 @@
 
 #include "CLI/CLI.hpp"
 #include "common/version.h"
+#include "core/base/bytes.h"
+#include "core/base/text_file.h"
+#include "core/executor/suspension_mark.h"
 #include "tests/bench/figures.h"
 #include "tests/bench/report.h"
 
@@ -34,9 +37,34 @@ constexpr auto kFigures = std::to_array<Figure>({{"memory", MeasureMemoryInfo},
 // It takes much of the GPU's memory, which a job there might be about to need.
 Result<> CheckUnused(const Setting& setting) {
   GK_ASSIGN(const nvml::Processes processes, setting.nvml->ReadProcesses({setting.gpu}));
-  if (processes.empty()) return {};
-  return Fail(Reason::kInUse, "Process {} is using GPU {}. Pick an idle one with --gpu.",
-              processes.begin()->first, setting.gpu);
+  if (!processes.empty()) {
+    return Fail(Reason::kInUse, "Process {} is using GPU {}. Pick an idle one with --gpu.",
+                processes.begin()->first, setting.gpu);
+  }
+  GK_ASSIGN(const nvml::Memory memory, setting.nvml->ReadMemory({setting.gpu}));
+  if (memory.used_bytes <= 256 * kMiB) return {};
+  return Fail(Reason::kInUse,
+              "GPU {} has {} in use, perhaps for a lease. Pick an idle one with --gpu.",
+              setting.gpu, FormatBytes(memory.used_bytes));
+}
+
+// Its daemons would take such a job for a forgotten one, and resume it.
+Result<> CheckNoneSuspended(const nvml::Nvml& nvml) {
+  GK_ASSIGN(const unsigned count, nvml.CountDevices());
+  for (const auto& entry : std::filesystem::directory_iterator("/proc")) {
+    const auto mark = SuspensionMark::FindIn(ReadTextFile(entry.path() / "maps").value_or(""));
+    for (unsigned index = 0; mark && index < count; ++index) {
+      if (nvml.ReadIdentity({index}).value_or({}).uuid != mark->gpu) continue;
+      return Fail(Reason::kInUse, "Process {} is suspended. Try again when it has resumed.",
+                  entry.path().filename().native());
+    }
+  }
+  return {};
+}
+
+Result<> CheckFree(const Setting& setting) {
+  GK_TRY(CheckUnused(setting));
+  return CheckNoneSuspended(*setting.nvml);
 }
 
 Result<> Run(Setting setting, const std::vector<std::string>& only) {
@@ -51,16 +79,18 @@ Result<> Run(Setting setting, const std::vector<std::string>& only) {
                 driver.device_count);
   GK_ASSIGN(const nvml::Identity gpu, nvml->ReadIdentity({setting.gpu}));
   setting.uuid = gpu.uuid;
-  GK_TRY(CheckUnused(setting));
 
-  std::println("gpukeeper {}, {}{}, driver {}, {} cores", kVersion, gpu.model,
-               setting.simulated ? " (simulated: this says nothing of hardware)" : "",
+  GK_TRY(CheckFree(setting));
+
+  std::println("gpukeeper {}, {}, driver {}, {} cores", kVersion, gpu.model,
+
                driver.version, std::thread::hardware_concurrency());
-  if (setting.quick) std::println("With --quick the figures mean nothing.");
+  if (setting.quick || setting.simulated)
+    std::println("On the simulator, or with --quick, the figures say nothing of hardware.");
   PrintHeading();
   for (const Figure& figure : kFigures) {
     if (!only.empty() && !std::ranges::contains(only, figure.name)) continue;
-    GK_TRY(CheckUnused(setting));
+    GK_TRY(CheckFree(setting));
     GK_TRY(figure.measure(setting));
   }
   return {};
@@ -82,12 +112,12 @@ int Main(int argc, char** argv) {
       "Exits with 0 if all could be measured, whether or not the targets were met.",
       "gpukeeper-bench");
   app.set_version_flag("--version", std::format("gpukeeper-bench {}", kVersion));
-  app.add_option("figures", only, "Which to measure; by default all, in about three minutes")
+  app.add_option("figures", only, "Which to measure; by default all, in about four minutes")
       ->check(CLI::IsMember(kFigures | std::views::transform(&Figure::name) |
                             std::ranges::to<std::vector<std::string>>()));
   app.add_option("--gpu", setting.gpu, "The GPU's index")->capture_default_str();
   app.add_option("--dir", setting.folder,
-                 "A folder on the disk that the daemon's state would be on")
+                 "A writable folder on the disk that the daemon's state would be on")
       ->check(CLI::ExistingDirectory)
       ->capture_default_str();
   app.add_option("--processes", setting.usual_processes,
@@ -99,7 +129,9 @@ int Main(int argc, char** argv) {
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
-    return app.exit(error) == 0 ? 0 : 2;
+    if (error.get_exit_code() == 0) return app.exit(error);
+    std::println(stderr, "gpukeeper-bench: {}. See 'gpukeeper-bench --help'.", error.what());
+    return 2;
   }
   RaiseFileLimit();
   for (const int signal : {SIGINT, SIGTERM, SIGHUP, SIGPIPE})

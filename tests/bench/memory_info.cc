@@ -6,7 +6,6 @@
 #include <thread>
 #include <vector>
 
-#include "core/base/task_thread.h"
 #include "tests/bench/figures.h"
 #include "tests/bench/report.h"
 
@@ -58,23 +57,6 @@ Result<> CompareWithNvidiaSmi(const Setting& setting, const Samples& ours) {
   return {};
 }
 
-// What a live reading must add to an empty call, if it is to block no thread of gRPC's.
-Result<> ShowFloor(const Setting& setting) {
-  Samples driver;
-  Samples hand_over;
-  TaskThread thread;
-  for (int round = 0; round < setting.Rounds(2000); ++round) {
-    GK_TRY(driver.Time([&] { return setting.nvml->ReadMemory({setting.gpu}); }));
-    // As between two calls, so that the other thread is asleep.
-    std::this_thread::sleep_for(std::chrono::microseconds(100));
-    const Clock::time_point posted = Clock::now();
-    hand_over.Add(thread.Run(Clock::now).get() - posted);
-  }
-  Print({"  NVML's reading alone, median", "", FormatTime(driver.median())});
-  Print({"  Waking a thread, median", "", FormatTime(hand_over.median())});
-  return {};
-}
-
 Result<double> CallsPerSecond(const std::vector<Rpc>& callers, const Request& request,
                               Seconds time) {
   const Clock::time_point began = Clock::now();
@@ -120,7 +102,10 @@ Result<> MeasureMemoryInfo(const Setting& setting) {
   GK_ASSIGN(const Rig rig, Rig::Start(setting));
   GK_TRY(CompareLatency(setting, rig, "socket", rig.admin()));
   GK_ASSIGN(const Samples over_tcp, CompareLatency(setting, rig, "TCP", Rpc(rig.tcp_address())));
-  GK_TRY(ShowFloor(setting));
+  Samples driver;
+  for (int round = 0; round < setting.Rounds(2000); ++round)
+    GK_TRY(driver.Time([&] { return setting.nvml->ReadMemory({setting.gpu}); }));
+  Print({"  NVML's reading alone, median", "", FormatTime(driver.median())});
   GK_TRY(CompareWithNvidiaSmi(setting, over_tcp));
   return CompareThroughput(setting, rig);
 }

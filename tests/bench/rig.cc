@@ -65,6 +65,8 @@ Result<> Rig::StartDaemon() {
                                              "--runtime_dir=" + folder_.native(),
                                              "--state_dir=" + folder_.native(),
                                              std::format("--trust_pids={}", setting_->trust_pids)},
+                                   // The caller's are for the benchmark's own client.
+                                   .variables = {"GRPC_EXPERIMENTS="},
                                    .log = log}));
   return WaitUntil("the daemon listens", [&]() -> Result<bool> {
     const bool ended = daemon_->HasEnded();

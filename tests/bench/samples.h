@@ -20,7 +20,7 @@ class Samples {
 
   // Adds how long `work` takes, and returns its Result.
   template <typename Work>
-  auto Time(Work work) {
+  auto Time(const Work& work) {
     const Clock::time_point began = Clock::now();
     auto result = work();
     Add(Clock::now() - began);

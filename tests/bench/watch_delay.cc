@@ -11,7 +11,7 @@ namespace {
 Result<> MeasureWith(const Setting& setting, int count, double most_seconds) {
   GK_ASSIGN(const Rig rig, Rig::Start(setting));
   GK_ASSIGN(const Job job, rig.StartJob());
-  GK_TRY(job.Do("nothing"));
+  GK_TRY(job.Do("rest"));
   GK_ASSIGN(const auto watchers, Watchers::Start(rig.tcp_address(), rig.device(), count));
   Samples delays;
   for (int round = 0; round < setting.Rounds(200); ++round) {

@@ -1,8 +1,11 @@
+#include <unistd.h>
+
 #include <functional>
 #include <string>
 #include <string_view>
 
 #include "gpukeeper/v1/buffer_service.pb.h"
+#include "gpukeeper/v1/device_service.pb.h"
 #include "gpukeeper/v1/pool_service.pb.h"
 #include "tests/bench/figures.h"
 #include "tests/bench/report.h"
@@ -67,6 +70,37 @@ Result<> CompareAdvice(const Setting& setting, const Rig& rig, const Job& job,
   return Compare(setting, job, {"AdviseBuffer", "unadvise", "advise", advise});
 }
 
+// Where the time goes: each call takes the way of the one before, and one step more.
+Result<> ShowSteps(const Setting& setting, const Rig& rig, const Job& job,
+                   const std::string& context) {
+  const Rpc& rpc = rig.admin();
+  const auto get_pool = [&](const std::string& parent) {
+    v1::GetPoolRequest request;
+    request.set_name(parent + "/pools/default");
+    return rpc.Call<v1::Pool>("PoolService/GetPool", request).has_value();
+  };
+  const std::string no_agent = std::format("{}/contexts/pid-{}", rig.device(), getpid());
+  const std::vector<std::pair<std::string, std::function<bool()>>> steps = {
+      {"An empty RPC", [&] { return rpc.CallEmpty().has_value(); }},
+      {"With the daemon's loop",
+       [&] {
+         return rpc.Call<v1::Node>("DeviceService/GetNode", v1::GetNodeRequest()).has_value();
+       }},
+      {"And a check of the process in /proc", [&] { return !get_pool(no_agent); }},
+      {"And an answer from the agent", [&] { return get_pool(context); }}};
+  std::vector<Samples> times(steps.size());
+  for (int round = 0; round < setting.Rounds(500); ++round) {
+    for (size_t i = 0; i < steps.size(); ++i) {
+      GK_TRY(job.Do("rest"));
+      if (!times[i].Time(steps[i].second))
+        return Fail(Reason::kInternal, "A call went wrong: {}.", steps[i].first);
+    }
+  }
+  for (size_t i = 0; i < steps.size(); ++i)
+    Print({"  " + steps[i].first, FormatTime(times[i].median())});
+  return {};
+}
+
 }  // namespace
 
 Result<> MeasureWorkloadCalls(const Setting& setting) {
@@ -74,7 +108,8 @@ Result<> MeasureWorkloadCalls(const Setting& setting) {
   GK_ASSIGN(const Job job, rig.StartJob());
   const std::string context = std::format("{}/contexts/pid-{}", rig.device(), job.pid());
   GK_TRY(CompareTrim(setting, rig, job, context));
-  return CompareAdvice(setting, rig, job, context);
+  GK_TRY(CompareAdvice(setting, rig, job, context));
+  return ShowSteps(setting, rig, job, context);
 }
 
 }  // namespace gpukeeper::bench

@@ -50,6 +50,6 @@ def test_a_managed_buffer_is_booked_once_and_until_it_is_freed(api, context):
 
     for _ in range(2):
         name = api.buffer(context, "m", 8 * MIB, "MANAGED")
-        assert booked() == 8 * MIB
+        assert booked() == (8 + 128) * MIB
     api.DeleteBuffer(name=name)
     assert booked() == 0

@@ -147,7 +147,7 @@ def test_a_probe_passes_and_leaves_nothing(daemon, api, machine, report):
     probe = api.ProbeDevice(name="devices/0")
     assert probe.passed, probe.error
     parts = ("context", "copy_to_device", "kernel", "copy_to_host", "total")
-    times = {part: getattr(probe, f"{part}_time").ToNanoseconds() / 1e6 for part in parts}
+    times = {part: getattr(probe, f"{part}_duration").ToNanoseconds() / 1e6 for part in parts}
     assert min(times.values()) > 0
     assert sum(times.values()) < 2 * times["total"]
     assert (daemon.workers(), machine.used_bytes()) == (set(), used)

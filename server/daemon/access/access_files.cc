@@ -23,7 +23,7 @@ AccessFiles::AccessFiles(const Paths& paths)
 Async<> AccessFiles::Follow(Loop& loop) {
   BlockingThread thread(loop);
   while (true) {
-    co_await Sleep(std::chrono::seconds(1));
+    co_await Sleep(NextTick(std::chrono::seconds(1)) - Clock::now());
     std::ignore = co_await tls_files_.Reload(thread);
     std::ignore = co_await policy_file_.Reload(thread);
   }

@@ -3,9 +3,12 @@
 #include <poll.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <climits>
 
 #include "absl/log/log.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_replace.h"
 #include "common/text.h"
 #include "core/base/bytes.h"
 #include "google/protobuf/util/json_util.h"
@@ -16,6 +19,9 @@ namespace gpukeeper {
 namespace {
 
 std::string JsonString(std::string_view text) {
+  // Protobuf takes microseconds for each string, and nearly all are of this kind.
+  if (std::ranges::all_of(text, absl::ascii_isprint))
+    return '"' + absl::StrReplaceAll(text, {{R"(")", R"(\")"}, {R"(\)", R"(\\)"}}) + '"';
   google::protobuf::StringValue value;
   value.set_value(WithoutControls(text));
   std::string json;
@@ -65,7 +71,7 @@ void AuditLog::Denial(const Caller& caller, std::string_view method, std::string
 
 Async<> AuditLog::Follow() {
   while (true) {
-    co_await Sleep(std::chrono::seconds(1));
+    co_await Sleep(NextTick(std::chrono::seconds(1)) - Clock::now());
     Flush();
   }
 }

@@ -69,7 +69,16 @@ Async<Room> Admission::Measure(std::string gpu) {
   co_return room;
 }
 
-Async<std::pair<nvml::Memory, uint64_t>> Admission::ReadAvailable(std::shared_ptr<Gpu> gpu) const {
+Async<Admission::Availability> Admission::ReadAvailable(std::shared_ptr<Gpu> gpu) {
+  SharedReading<Availability>& reading = readings_[gpu->id()];
+  return reading.Take([this, gpu = std::move(gpu)] { return ReadAvailableAlone(gpu); });
+}
+
+bool Admission::IsAllAvailable(const std::string& gpu) const {
+  return !HasPromises(gpu) && LessManaged(gpu, 1) == 1;
+}
+
+Async<Admission::Availability> Admission::ReadAvailableAlone(std::shared_ptr<Gpu> gpu) const {
   GK_CO_ASSIGN(const Room room, co_await surveyor_.Measure(gpu, Surveyor::Tenants::kIfNeeded));
   co_return std::pair(room.memory, LessManaged(gpu->id(), room.Available()));
 }
@@ -77,7 +86,7 @@ Async<std::pair<nvml::Memory, uint64_t>> Admission::ReadAvailable(std::shared_pt
 uint64_t Admission::LessManaged(const std::string& gpu, uint64_t free_bytes) const {
   const auto ledger = ledgers_.find(gpu);
   return SaturatingSubtract(free_bytes,
-                            ledger == ledgers_.end() ? 0 : ledger->second.managed_bytes());
+                            ledger == ledgers_.end() ? 0 : ledger->second.KeptForManaged());
 }
 
 Async<Booking> Admission::Book(std::string gpu, Ledger::Use use, uint64_t bytes) {
@@ -85,7 +94,9 @@ Async<Booking> Admission::Book(std::string gpu, Ledger::Use use, uint64_t bytes)
   Ledger& ledger = ledgers_[gpu];
   const Ledger::Mark mark = ledger.mark();
   GK_CO_ASSIGN(const Room room, co_await surveyor_.Measure(found, Surveyor::Tenants::kIfNeeded));
-  co_return ledger.Book(use, bytes, room.memory, mark, room.Promised());
+  Result<Booking> booking = ledger.Book(use, bytes, room.memory, mark, room.Promised());
+  listeners_.Notify();
+  co_return booking;
 }
 
 }  // namespace gpukeeper

@@ -7,6 +7,7 @@
 #include "core/base/bytes.h"
 #include "server/daemon/admission/ledger.h"
 #include "server/daemon/admission/surveyor.h"
+#include "server/daemon/async/shared_reading.h"
 #include "server/daemon/async/turns.h"
 #include "server/daemon/devices/inventory.h"
 
@@ -18,8 +19,13 @@ class Admission {
   // Above the 527 MiB that one takes on an H200.
   static constexpr uint64_t kContextBytes = 640 * kMiB;
 
-  Admission(const Inventory& inventory, const Records& records, Host& host)
-      : inventory_(&inventory), surveyor_(records, host) {}
+  Admission(const Inventory& inventory, Records& records, Host& host)
+      : inventory_(&inventory),
+        surveyor_(records, host),
+        hear_journal_(records.journal_listeners().Add([this] { listeners_.Notify(); })) {}
+
+  // Told at once when something is promised, or a lease or a suspension changes.
+  Listeners& listeners() { return listeners_; }
 
   // Fails with kWrongComputeMode where a context of ours would lock a workload out.
   Async<> CheckShared(std::string gpu) const;
@@ -48,18 +54,25 @@ class Admission {
 
   bool HasPromises(const std::string& gpu) const { return surveyor_.HasPromises(gpu); }
   // Free memory, and what is left of it after all that the daemon has promised.
-  Async<std::pair<nvml::Memory, uint64_t>> ReadAvailable(std::shared_ptr<Gpu> gpu) const;
+  using Availability = std::pair<nvml::Memory, uint64_t>;
+  Async<Availability> ReadAvailable(std::shared_ptr<Gpu> gpu);
+  // Whether those two are equal, whatever the reading.
+  bool IsAllAvailable(const std::string& gpu) const;
   // What is left of `free_bytes` after the daemon's managed buffers alone.
   uint64_t LessManaged(const std::string& gpu, uint64_t free_bytes) const;
 
  private:
+  Async<Availability> ReadAvailableAlone(std::shared_ptr<Gpu> gpu) const;
   Async<Booking> Book(std::string gpu, Ledger::Use use, uint64_t bytes);
 
   const Inventory* inventory_;
   Surveyor surveyor_;
   std::map<std::string, Ledger> ledgers_;
   std::map<std::string, Turns> turns_;
+  std::map<std::string, SharedReading<Availability>> readings_;
   uint64_t moving_to_host_bytes_ = 0;
+  Listeners listeners_;
+  Cleanup hear_journal_;
 };
 
 }  // namespace gpukeeper

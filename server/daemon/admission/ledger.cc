@@ -3,7 +3,7 @@
 namespace gpukeeper {
 
 uint64_t Ledger::KeptBytes(Mark before_reading) const {
-  return (has_managed() ? kManagedHeadroom + managed_bytes_ : 0) + InFlight(before_reading);
+  return KeptForManaged() + InFlight(before_reading);
 }
 
 Result<Booking> Ledger::Book(Use use, uint64_t bytes, const nvml::Memory& memory,

@@ -39,8 +39,8 @@ class Ledger {
   };
   Mark mark() const { return {settled_bytes_}; }
 
-  uint64_t managed_bytes() const { return managed_bytes_; }
-
+  // With the headroom.
+  uint64_t KeptForManaged() const { return has_managed() ? kManagedHeadroom + managed_bytes_ : 0; }
   // What nobody else may count on.
   uint64_t KeptBytes(Mark before_reading) const;
 

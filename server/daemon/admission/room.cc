@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <ranges>
 
+#include "server/daemon/processes/holder_index.h"
+
 namespace gpukeeper {
 namespace {
 
@@ -22,12 +24,11 @@ uint64_t Need(const Tenant& tenant) {
 // In the order of the room's leases.
 std::vector<Account> Attribute(const Room& room) {
   std::vector<std::pair<const Tenant*, std::vector<size_t>>> holders;
-  for (const Tenant& tenant : room.tenants) {
-    std::vector<size_t>& held = holders.emplace_back(&tenant, std::vector<size_t>()).second;
-    for (size_t i = 0; i < room.leases.size(); ++i) {
-      if (tenant.lineage.Holds(room.leases[i])) held.push_back(i);
-    }
-  }
+  holders.reserve(room.tenants.size());
+  HolderIndex index;
+  for (const LeaseRecord& lease : room.leases) index.Add(lease);
+  for (const Tenant& tenant : room.tenants)
+    holders.emplace_back(&tenant, index.HeldBy(tenant.lineage));
   // Those with a choice go last.
   std::ranges::stable_sort(holders, {}, [](const auto& holder) { return holder.second.size(); });
   std::vector<Account> accounts(room.leases.size());

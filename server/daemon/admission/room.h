@@ -34,6 +34,8 @@ struct Room {
   // Oldest first, and none that has failed.
   std::vector<LeaseRecord> leases;
   std::vector<Tenant> tenants;
+  // False if pids are untrusted or /proc has stalled, so that a holder may pass for a stranger.
+  bool traced = true;
   // By the id of a PENDING lease: what those that it suspends would need, should it fail.
   std::map<std::string, uint64_t> way_back_bytes;
 

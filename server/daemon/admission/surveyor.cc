@@ -1,6 +1,7 @@
 #include "server/daemon/admission/surveyor.h"
 
 #include <algorithm>
+#include <functional>
 #include <ranges>
 
 #include "core/nvml/api.h"
@@ -11,9 +12,26 @@ namespace {
 using enum Tenant::Presence;
 
 // A device that lists no processes credits no holder.
-Async<nvml::Processes> ReadProcessesIfAble(Gpu& gpu) {
-  GK_CO_ASSIGN(const auto processes, nvml::IfAvailable(co_await gpu.ReadProcesses()));
-  co_return processes.value_or(nvml::Processes());
+Result<nvml::Processes> ReadProcessesIfAble(const nvml::Nvml& nvml,
+                                            const nvml::Position& position) {
+  GK_ASSIGN(auto processes, nvml::IfAvailable(nvml.ReadProcesses(position)));
+  return std::move(processes).value_or(nvml::Processes());
+}
+
+// For the GPU's thread. The tenants have only their pids.
+Result<Room> ReadRoom(bool with_tenants, const nvml::Nvml& nvml, const nvml::Position& position) {
+  Room room;
+  nvml::Processes before;
+  if (with_tenants) {
+    GK_ASSIGN(before, ReadProcessesIfAble(nvml, position));
+  }
+  GK_ASSIGN(room.memory, nvml.ReadMemory(position));
+  if (before.empty()) return room;
+  GK_ASSIGN(nvml::Processes after, ReadProcessesIfAble(nvml, position));
+  for (const auto& [pid, use] : before)
+    room.tenants.push_back(
+        {{{pid}}, std::min(use.bytes.value_or(0), after[pid].bytes.value_or(0))});
+  return room;
 }
 
 }  // namespace
@@ -36,10 +54,10 @@ Async<Room> Surveyor::Measure(std::shared_ptr<Gpu> gpu, Tenants tenants) const {
   std::vector<Tenant> suspended;
   AddSuspended(id, suspended);
 
-  GK_CO_ASSIGN(Room room, co_await Read(*gpu, with_tenants));
+  GK_CO_ASSIGN(Room room, co_await gpu->ReadIfWhole<Room>(std::bind_front(ReadRoom, with_tenants)));
   AddSuspended(id, suspended);
   room.tenants.insert_range(room.tenants.begin(), suspended);
-  co_await Trace(room.tenants);
+  room.traced = co_await Trace(room.tenants);
 
   AddSuspended(id, room.tenants);
   for (const LeaseRecord* lease : records_->LeasesOn(id)) {
@@ -52,21 +70,6 @@ Async<Room> Surveyor::Measure(std::shared_ptr<Gpu> gpu, Tenants tenants) const {
     if (lease != nullptr && lease->state == LeaseRecord::State::kPending && !suspension.due)
       room.way_back_bytes[lease->id] += suspension.size_bytes + kResumeMargin;
   }
-  co_return room;
-}
-
-Async<Room> Surveyor::Read(Gpu& gpu, bool with_tenants) {
-  Room room;
-  nvml::Processes before;
-  if (with_tenants) {
-    GK_CO_ASSIGN(before, co_await ReadProcessesIfAble(gpu));
-  }
-  GK_CO_ASSIGN(room.memory, co_await gpu.ReadMemory());
-  if (before.empty()) co_return room;
-  GK_CO_ASSIGN(nvml::Processes after, co_await ReadProcessesIfAble(gpu));
-  for (const auto& [pid, use] : before)
-    room.tenants.push_back(
-        {{{pid}}, std::min(use.bytes.value_or(0), after[pid].bytes.value_or(0))});
   co_return room;
 }
 
@@ -93,10 +96,10 @@ void Surveyor::AddSuspended(const std::string& gpu, std::vector<Tenant>& tenants
 }
 
 // A tenant that cannot be traced counts against no lease, which only books more.
-asio::awaitable<void> Surveyor::Trace(std::vector<Tenant>& tenants) const {
-  if (tenants.empty()) co_return;
+asio::awaitable<bool> Surveyor::Trace(std::vector<Tenant>& tenants) const {
+  if (tenants.empty()) co_return true;
   const Result<> trusted = co_await host_->CheckPids();
-  if (!trusted) co_return;
+  if (!trusted) co_return false;
   std::vector<pid_t> pids;
   pids.reserve(tenants.size());
   for (const Tenant& tenant : tenants) pids.push_back(tenant.lineage.key.pid);
@@ -107,6 +110,7 @@ asio::awaitable<void> Surveyor::Trace(std::vector<Tenant>& tenants) const {
     if (found != lineages.end() && (!key.start || key == found->second.key))
       tenant.lineage = found->second;
   }
+  co_return !host_->stalled();
 }
 
 }  // namespace gpukeeper

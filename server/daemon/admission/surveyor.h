@@ -24,10 +24,9 @@ class Surveyor {
   Async<Room> Measure(std::shared_ptr<Gpu> gpu, Tenants tenants) const;
 
  private:
-  // Without lineages: only pids.
-  static Async<Room> Read(Gpu& gpu, bool with_tenants);
   void AddSuspended(const std::string& gpu, std::vector<Tenant>& tenants) const;
-  asio::awaitable<void> Trace(std::vector<Tenant>& tenants) const;
+  // Returns Room::traced.
+  asio::awaitable<bool> Trace(std::vector<Tenant>& tenants) const;
 
   const Records* records_;
   Host* host_;

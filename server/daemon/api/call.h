@@ -19,6 +19,7 @@ class DriverSwitch;
 class EventLog;
 class Grantor;
 class LeaseBook;
+class MemoryShortcut;
 class NodeView;
 class Prober;
 class Sampler;
@@ -46,6 +47,7 @@ struct Backend {
   Suspender& suspender;
   LeaseBook& leases;
   Grantor& grantor;
+  MemoryShortcut& shortcut;
 };
 
 // What a handler knows of its call, besides the request.

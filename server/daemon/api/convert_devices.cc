@@ -14,20 +14,11 @@ namespace {
 #define GPUKEEPER_COPY(from, to, field) \
   if ((from).field) (to).set_##field(*(from).field)
 
-std::string DeviceName(const std::string& id) { return FormatName(kDeviceForm, {id}); }
-
 v1::Health::State ToProto(Health::State state) {
   constexpr std::array kStates = {v1::Health::HEALTHY,      v1::Health::DEGRADED,
                                   v1::Health::UNKNOWN,      v1::Health::UNHEALTHY,
                                   v1::Health::UNRESPONSIVE, v1::Health::LOST};
   return kStates.at(std::to_underlying(state));
-}
-
-v1::Health::Action ToProto(Health::Action action) {
-  constexpr std::array kActions = {v1::Health::NONE, v1::Health::RESTART_APPLICATION,
-                                   v1::Health::INVESTIGATE, v1::Health::RESET_GPU,
-                                   v1::Health::REBOOT_NODE};
-  return kActions.at(std::to_underlying(action));
 }
 
 v1::EccErrors ToProto(const nvml::EccErrors& errors) {
@@ -140,29 +131,16 @@ void WritePeers(const DeviceStatus& status, std::span<const DeviceStatus* const>
   }
 }
 
-v1::Xid ToProto(const XidReport& report) {
-  v1::Xid out;
-  out.set_number(report.xid.number);
-  out.set_is_fault(report.is_fault);
-  out.set_action(ToProto(report.action));
-  if (report.xid.gpu_instance_id) out.set_gpu_instance_id(*report.xid.gpu_instance_id);
-  return out;
-}
-
-v1::Change ToProto(const ApiChange& change) {
-  v1::Change out;
-  out.set_method(change.method);
-  out.set_target(change.target);
-  out.set_reason(change.reason);
-  out.set_request(change.request);
-  out.mutable_caller()->set_role(change.caller.role);
-  out.mutable_caller()->set_address(change.caller.address);
-  out.mutable_caller()->set_user_agent(change.caller.user_agent);
-  out.mutable_caller()->set_identity(change.caller.identity);
-  return out;
-}
-
 }  // namespace
+
+std::string DeviceName(const std::string& id) { return FormatName(kDeviceForm, {id}); }
+
+v1::Health::Action ToProto(Health::Action action) {
+  constexpr std::array kActions = {v1::Health::NONE, v1::Health::RESTART_APPLICATION,
+                                   v1::Health::INVESTIGATE, v1::Health::RESET_GPU,
+                                   v1::Health::REBOOT_NODE};
+  return kActions.at(std::to_underlying(action));
+}
 
 v1::MemoryInfo ToProto(const nvml::Memory& memory, WallTime read_time) {
   v1::MemoryInfo out;
@@ -223,39 +201,6 @@ v1::Device ToProto(const DeviceStatus& status, std::span<const DeviceStatus* con
   if (status.hardware) *out.mutable_hardware() = ToProto(*status.hardware);
   if (properties != nullptr) *out.mutable_properties() = ToProto(*properties);
   if (status.error) *out.mutable_error() = ToProto(*status.error);
-  return out;
-}
-
-v1::Event ToProto(const NodeEvent& event) {
-  v1::Event out;
-  out.set_sequence(event.sequence);
-  *out.mutable_time() = ToProto(event.time);
-  out.set_kind(Numbered(event.kind, v1::Event::Kind_MAX));
-  if (!event.gpu.empty()) out.set_device(DeviceName(event.gpu));
-  out.set_message(event.message);
-  if (const auto* xid = std::get_if<XidReport>(&event.detail)) *out.mutable_xid() = ToProto(*xid);
-  if (const auto* health = std::get_if<Health>(&event.detail))
-    *out.mutable_health() = ToProto(*health);
-  if (const auto* process = std::get_if<ProcessIdentity>(&event.detail))
-    *out.mutable_process() = ToProto(*process);
-  if (const auto* change = std::get_if<ApiChange>(&event.detail))
-    *out.mutable_change() = ToProto(*change);
-  if (const auto* lease = std::get_if<LeaseRecord>(&event.detail))
-    *out.mutable_lease() = ToProto(*lease);
-  if (const auto* suspension = std::get_if<SuspensionRecord>(&event.detail))
-    *out.mutable_process() = ToProto(*suspension);
-  if (event.error) *out.mutable_error() = ToProto(*event.error);
-  return out;
-}
-
-Result<std::set<NodeEvent::Kind>> KindsFromProto(std::span<const int> kinds) {
-  std::set<NodeEvent::Kind> out;
-  for (const int kind : kinds) {
-    if (kind < 1 || kind > v1::Event::Kind_MAX)
-      return Fail(Reason::kInvalidArgument,
-                  "kinds must be those of Event.Kind, such as XID, but has {}.", kind);
-    out.insert(static_cast<NodeEvent::Kind>(kind - 1));
-  }
   return out;
 }
 

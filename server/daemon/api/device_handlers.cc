@@ -1,6 +1,7 @@
 #include "server/daemon/api/convert.h"
 #include "server/daemon/api/convert_devices.h"
 #include "server/daemon/api/handlers.h"
+#include "server/daemon/api/memory_shortcut.h"
 #include "server/daemon/api/node_view.h"
 
 namespace gpukeeper::handlers {
@@ -54,6 +55,7 @@ Async<v1::MemoryInfo> GetMemoryInfo(const Call& call, const v1::GetMemoryInfoReq
     info.set_available_bytes(reading->second);
   }
   info.set_name(FormatName(kDeviceForm, {identity.uuid}));
+  call.shortcut.Open(request.name(), *gpu);
   co_return info;
 }
 

@@ -5,6 +5,7 @@
 #include <utility>
 #include <vector>
 
+#include "common/limits.h"
 #include "server/daemon/api/convert.h"
 #include "server/daemon/api/convert_leases.h"
 #include "server/daemon/api/handlers.h"
@@ -16,8 +17,6 @@ namespace gpukeeper::handlers {
 namespace {
 
 using Leases = std::vector<LeaseRecord>;
-
-constexpr uint32_t kLargestBatch = 32;
 
 Result<LeaseRecord> FindLease(const Call& call, std::string_view text) {
   GK_ASSIGN(const ResourceName name, ParseName("name", text, kLeaseForm));

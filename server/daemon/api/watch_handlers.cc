@@ -1,6 +1,8 @@
-#include "server/daemon/api/convert_devices.h"
+#include "server/daemon/api/convert.h"
+#include "server/daemon/api/convert_events.h"
 #include "server/daemon/api/handlers.h"
 #include "server/daemon/api/node_view.h"
+#include "server/daemon/events/event_log.h"
 
 namespace gpukeeper::handlers {
 namespace {
@@ -18,16 +20,8 @@ constexpr PeriodRule kHeartbeat{"heartbeat", milliseconds(100), milliseconds(500
 
 Result<Clock::duration> PeriodOf(bool given, const google::protobuf::Duration& duration,
                                  const PeriodRule& rule) {
-  using Seconds = std::chrono::duration<double>;
-  constexpr std::chrono::seconds kMost{60};
   if (!given) return rule.usual;
-  const std::chrono::seconds whole(duration.seconds());
-  const std::chrono::nanoseconds part(duration.nanos());
-  // In this order, so that the sum cannot overflow.
-  if (whole.count() >= 0 && whole <= kMost && whole + part >= rule.least && whole + part <= kMost)
-    return whole + part;
-  return Fail(Reason::kInvalidArgument, "{} must be from {} to {}, not {}.", rule.field,
-              Seconds(rule.least), kMost, Seconds(whole) + part);
+  return DurationWithin(rule.field, duration, rule.least, std::chrono::minutes(1));
 }
 
 template <typename Request>
@@ -35,8 +29,7 @@ Async<EventLog::Query> QueryOf(const Call& call, const Request& request) {
   EventLog::Query query{.cursor = request.cursor()};
   GK_CO_ASSIGN(query.kinds, KindsFromProto(request.kinds()));
   if (!request.device().empty()) {
-    GK_CO_ASSIGN(const ResourceName name, ParseName("device", request.device(), kDeviceForm));
-    GK_CO_ASSIGN(query.gpu, co_await call.inventory.FindUuid(name.root));
+    GK_CO_ASSIGN(query.gpu, co_await ResolveDevices(call, "device", request.device()));
     query.parent = call.inventory.ParentOf(query.gpu);
   }
   co_return query;

@@ -21,6 +21,12 @@ using Clock = std::chrono::steady_clock;
 using Deadline = Clock::time_point;
 inline constexpr Deadline kNoDeadline = Deadline::max();
 
+// The next multiple of `period`. Work that keeps to these wakes the loop once for all.
+inline Deadline NextTick(Clock::duration period) {
+  const Clock::time_point now = Clock::now();
+  return now + period - now.time_since_epoch() % period;
+}
+
 inline std::unexpected<Error> FailWithDeadline() {
   return Fail(
       Reason::kDeadlineExceeded,

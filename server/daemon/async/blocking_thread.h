@@ -44,9 +44,11 @@ class BlockingThread {
   // For work that nobody waits for. Thread-safe.
   void Post(TaskThread::Task task) { thread_.Post(std::move(task)); }
 
+  bool idle() const { return unfinished_->empty(); }
+
   // How long the oldest unfinished call has waited.
   Clock::duration delay() const {
-    return unfinished_->empty() ? Clock::duration::zero() : Clock::now() - unfinished_->front();
+    return idle() ? Clock::duration::zero() : Clock::now() - unfinished_->front();
   }
 
  private:

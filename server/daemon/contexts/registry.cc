@@ -77,6 +77,7 @@ Async<> ContextRegistry::Delete(ContextKey key, Deadline deadline) {
 
 Async<> ContextRegistry::Patrol() {
   while (true) {
+    if (entries_.empty()) co_await added_.Wait(kNoDeadline);
     co_await Sleep(kPatrolInterval);
     for (const std::shared_ptr<HostedContext>& context : List()) {
       const ContextKey& key = context->key();
@@ -109,6 +110,7 @@ Result<> ContextRegistry::Add(const ContextKey& key, std::chrono::nanoseconds id
         co_return result;
       });
   entries_.emplace(key, Entry{context, created});
+  added_.Ring();
   return {};
 }
 

@@ -7,6 +7,7 @@
 #include <optional>
 #include <vector>
 
+#include "server/daemon/async/bell.h"
 #include "server/daemon/contexts/hosted_context.h"
 
 namespace gpukeeper {
@@ -53,6 +54,7 @@ class ContextRegistry {
   Admission* admission_;
   Options options_;
   std::map<ContextKey, Entry> entries_;
+  Bell added_;
 };
 
 }  // namespace gpukeeper

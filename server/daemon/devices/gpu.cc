@@ -14,6 +14,12 @@ Result<> Gpu::CheckWhole() const {
   return Fail(Reason::kUnsupported, "GPU {} is split by MIG. Name one of its instances.", label());
 }
 
+Result<Gpu::Access> Gpu::AccessToMemory() const {
+  GK_TRY(CheckWhole());
+  GK_TRY(link());
+  return Access{*link(), position_.value_or({}), thread_};
+}
+
 Async<nvml::Identity> Gpu::Identify() {
   if (!identified_) {
     GK_CO_ASSIGN(identity_, co_await ReadGpu(&nvml::Nvml::ReadIdentity));

@@ -1,6 +1,7 @@
 #ifndef GPUKEEPER_SERVER_DAEMON_DEVICES_GPU_H_
 #define GPUKEEPER_SERVER_DAEMON_DEVICES_GPU_H_
 
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -59,8 +60,30 @@ class Gpu {
   std::map<std::string, std::optional<nvml::PciPath>>& paths() { return paths_; }
 
   Async<nvml::Identity> Identify();
-  Async<nvml::Memory> ReadMemory() { return ReadIfWhole(&nvml::Nvml::ReadMemory); }
-  Async<nvml::Processes> ReadProcesses() { return ReadIfWhole(&nvml::Nvml::ReadProcesses); }
+  Async<nvml::Memory> ReadMemory() { return ReadIfWhole<nvml::Memory>(&nvml::Nvml::ReadMemory); }
+  Async<nvml::Processes> ReadProcesses() {
+    return ReadIfWhole<nvml::Processes>(&nvml::Nvml::ReadProcesses);
+  }
+
+  // Calls `reading(nvml, position)` on the thread, so that several calls cost it one wake.
+  template <typename T, typename Reading>
+  Async<T> Read(Reading reading) {
+    return ReadAt<T>(std::move(reading), position_.value_or({}));
+  }
+  template <typename T, typename Reading>
+  Async<T> ReadIfWhole(Reading reading) {
+    GK_CO_TRY(CheckWhole());
+    co_return co_await Read<T>(std::move(reading));
+  }
+
+  // For a reader that is not on the loop. The driver stays in use while it lives.
+  struct Access {
+    std::shared_ptr<const nvml::Nvml> nvml;
+    nvml::Position position;
+    BlockingThread* thread;
+  };
+  Result<Access> AccessToMemory() const;
+
   // For an instance, these read its GPU.
   Async<nvml::ComputeMode> ReadComputeMode() { return ReadGpu(&nvml::Nvml::ReadComputeMode); }
   Async<nvml::Telemetry> ReadTelemetry() { return ReadGpu(&nvml::Nvml::ReadTelemetry); }
@@ -68,27 +91,20 @@ class Gpu {
   Async<nvml::MigLayout> ReadMigLayout();
 
  private:
-  template <typename T>
-  using Reading = Result<T> (nvml::Nvml::*)(const nvml::Position&) const;
-
-  template <typename T>
-  Async<T> Read(Reading<T> reading, nvml::Position position) {
+  template <typename T, typename Reading>
+  Async<T> ReadAt(Reading reading, nvml::Position position) {
     GK_CO_TRY(link());
-    auto call = [nvml = *link(), reading, position] { return (*nvml.*reading)(position); };
+    auto call = [nvml = *link(), reading, position] {
+      return std::invoke(reading, *nvml, position);
+    };
     Result<T> result = co_await thread_->RunWithin(kPatience, std::move(call));
     if (result) co_return result;
     co_return std::unexpected(Explain(std::move(result).error()));
   }
 
   template <typename T>
-  Async<T> ReadGpu(Reading<T> reading) {
-    return Read(reading, {position_.value_or({}).index});
-  }
-
-  template <typename T>
-  Async<T> ReadIfWhole(Reading<T> reading) {
-    GK_CO_TRY(CheckWhole());
-    co_return co_await Read(reading, position_.value_or({}));
+  Async<T> ReadGpu(Result<T> (nvml::Nvml::*reading)(const nvml::Position&) const) {
+    return ReadAt<T>(reading, {position_.value_or({}).index});
   }
 
   std::shared_ptr<Gpu> InstanceFor(const nvml::MigInstance& instance) const;

@@ -68,7 +68,7 @@ Async<> Inventory::Follow() {
     }
     first_attempt_.Resolve({});
     attempt.Resolve(checked);
-    co_await bell_.Wait(Clock::now() + kCheckInterval);
+    co_await bell_.Wait(attachment_ ? NextTick(kCheckInterval) : Clock::now() + kCheckInterval);
   }
 }
 

@@ -12,8 +12,6 @@
 namespace gpukeeper {
 namespace {
 
-using State = LeaseRecord::State;
-
 bool IsRestoring(const Records& records, const std::string& gpu) {
   return std::ranges::any_of(records.journal().suspensions, [&](const auto& entry) {
     return entry.second.gpu == gpu && entry.second.state == SuspensionRecord::State::kResuming;
@@ -40,9 +38,11 @@ Async<std::vector<LeaseRecord>> Grant::Run() {
   const Result<> fulfilled = co_await Fulfil();
   if (fulfilled) co_return co_await Commit();
   std::vector<Promise<>> releases;
-  releases.reserve(leases_.size());
+  releases.reserve(leases_.size() + 1);
   for (const LeaseRecord& lease : leases_)
     releases.push_back(means_.book.Fail(lease, fulfilled.error()));
+  // Or a restart could bring back a lease that was refused.
+  releases.push_back(means_.node.records.Saved());
   for (const Promise<>& released : releases)
     std::ignore = co_await released.Wait(Clock::now() + Gpu::kPatience);
   co_return std::unexpected(fulfilled.error());
@@ -70,7 +70,14 @@ Async<> Grant::PlaceAmong(std::vector<std::string> gpus) {
   const auto measure = [&admission = means_.node.admission](const std::string& gpu) {
     return admission.Measure(gpu);
   };
-  const std::vector<Result<Room>> rooms = co_await Gather<Room>(means_.node.loop, gpus, measure);
+  std::vector<Result<Room>> rooms;
+  if (gpus.size() == 1) {
+    rooms.push_back(co_await measure(gpus[0]));
+  } else {
+    rooms = co_await Gather<Room>(means_.node.loop, gpus, measure);
+  }
+  fresh_room_.reset();
+  if (gpus.size() == 1 && rooms[0]) fresh_room_ = *rooms[0];
   std::vector<Site> sites;
   sites.reserve(gpus.size());
   for (size_t i = 0; i < gpus.size(); ++i) sites.push_back({gpus[i], rooms[i], surveys_[gpus[i]]});
@@ -127,6 +134,7 @@ Async<> Grant::Fulfil() {
 
 // The booking keeps what is freed from other callers, so admission can go on meanwhile.
 Async<> Grant::MakeRoom() {
+  fresh_room_.reset();
   const auto gpus = turns_ | std::views::keys | std::ranges::to<std::vector>();
   turns_.clear();
   const Result<> saved = co_await means_.node.records.Saved().Wait(kNoDeadline);
@@ -146,8 +154,12 @@ Async<> Grant::MakeRoom() {
 }
 
 Async<> Grant::Hold(LeaseRecord lease) {
-  GK_CO_ASSIGN(const Room room, co_await means_.node.admission.Measure(lease.gpu));
-  co_await MeetHolders(means_.node, means_.book, room);
+  Room room = fresh_room_.value_or(Room());
+  // Nobody has the token yet, so only a holder that was named can be there already.
+  if (!fresh_room_ || lease.has_holder()) {
+    GK_CO_ASSIGN(room, co_await means_.node.admission.Measure(lease.gpu));
+    co_await MeetHolders(means_.node, means_.book, room);
+  }
   GK_CO_TRY(CheckStillWanted(means_.book, lease));
   const std::string need = std::format("Others have just taken memory. The lease needs {}",
                                        FormatBytes(lease.size_bytes));
@@ -165,7 +177,7 @@ Async<std::vector<LeaseRecord>> Grant::Commit() {
     means_.book.Renew(lease);
     means_.book.Change(lease, [](LeaseRecord& changed) {
       changed.tentative = false;
-      changed.state = changed.members.empty() ? State::kHeld : State::kClaimed;
+      changed.state = changed.GrantedState();
     });
     lease = *means_.book.Current(lease);
   }

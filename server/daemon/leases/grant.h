@@ -2,6 +2,7 @@
 #define GPUKEEPER_SERVER_DAEMON_LEASES_GRANT_H_
 
 #include <map>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -49,6 +50,8 @@ class Grant {
   std::vector<LeaseRecord> leases_;
   // By GPU.
   std::map<std::string, RoomMaker::Survey> surveys_;
+  // The reading of the only candidate, if nothing else has run between it and the booking.
+  std::optional<Room> fresh_room_;
   TurnsHeld room_turns_;
   TurnsHeld turns_;
 };

@@ -1,5 +1,6 @@
 #include "server/daemon/leases/grantor.h"
 
+#include <algorithm>
 #include <string>
 #include <utility>
 #include <vector>
@@ -30,7 +31,9 @@ Async<Leases> Grantor::Create(LeaseRequest request, Deadline deadline) {
     co_return granted;
   }
   GK_CO_TRY(suspender_->CheckNotStopping());
-  if (node_->records.journal().leases.size() + work_.size() + request.ids.size() > kMaxLeases)
+  const size_t unbooked = std::ranges::count_if(
+      work_, [this](const auto& entry) { return node_->records.lease(entry.first) == nullptr; });
+  if (node_->records.journal().leases.size() + unbooked + request.ids.size() > kMaxLeases)
     co_return Fail(Reason::kQuotaExceeded, "A node has {} leases at most. Delete some.",
                    kMaxLeases);
   const Promise<Leases> outcome =

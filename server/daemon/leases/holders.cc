@@ -9,48 +9,59 @@
 #include <utility>
 #include <vector>
 
+#include "server/daemon/processes/holder_index.h"
+
 namespace gpukeeper {
 namespace {
 
 using State = LeaseRecord::State;
 
-// The agent lets its workload go on after 900 ms.
-constexpr std::chrono::milliseconds kLongestGreeting{800};
+constexpr auto kLongestGreeting = wire::kWelcomePatience - std::chrono::milliseconds(100);
 
-struct Visitor {
+struct Claimant {
   Lineage lineage;
   std::set<std::string> tokens;
 };
 
-asio::awaitable<std::vector<Visitor>> Trace(const Facilities& node,
-                                            std::vector<std::shared_ptr<Agent>> agents) {
+asio::awaitable<std::vector<Claimant>> Trace(const Facilities& node,
+                                             std::vector<std::shared_ptr<Agent>> agents) {
   std::vector<pid_t> pids;
   pids.reserve(agents.size());
   for (const auto& agent : agents) pids.push_back(agent->key().pid);
   std::map<pid_t, Lineage> lineages = co_await node.host.Trace(std::move(pids));
-  std::vector<Visitor> visitors;
+  std::vector<Claimant> claimants;
   for (const auto& agent : agents) {
     const Lineage& traced = lineages[agent->key().pid];
     // A connection can outlast its process.
-    if (traced.key == agent->key()) visitors.push_back({traced, agent->lease_tokens()});
+    if (traced.key == agent->key()) claimants.push_back({traced, agent->lease_tokens()});
   }
-  co_return visitors;
+  co_return claimants;
 }
 
 // Returns whether any of them holds a lease.
 asio::awaitable<bool> Meet(const Facilities& node, LeaseBook& book, std::string gpu,
-                           std::vector<Visitor> visitors, Deadline deadline) {
-  std::vector<Promise<>> releases;
-  for (const LeaseRecord* lease : node.records.LeasesOn(gpu)) {
-    bool met = false;
-    for (const Visitor& visitor : visitors) {
-      if (!visitor.tokens.contains(lease->token) && !visitor.lineage.Holds(*lease)) continue;
-      met = true;
-      if (!lease->members.contains(visitor.lineage.key))
-        book.AddMember(*lease, visitor.lineage.key);
-    }
-    if (met) releases.push_back(book.Claim(*lease));
+                           std::vector<Claimant> claimants, Deadline deadline) {
+  const std::vector<const LeaseRecord*> leases = node.records.LeasesOn(gpu);
+  HolderIndex index;
+  std::map<std::string, size_t> by_token;
+  for (size_t number = 0; number < leases.size(); ++number) {
+    by_token.emplace(leases[number]->token, number);
+    index.Add(*leases[number]);
   }
+  std::set<size_t> met;
+  const auto join = [&](size_t number, const ProcessKey& process) {
+    met.insert(number);
+    if (!leases[number]->members.contains(process)) book.AddMember(*leases[number], process);
+  };
+  for (const Claimant& claimant : claimants) {
+    for (const size_t number : index.HeldBy(claimant.lineage)) join(number, claimant.lineage.key);
+    for (const std::string& token : claimant.tokens) {
+      if (by_token.contains(token)) join(by_token.at(token), claimant.lineage.key);
+    }
+  }
+  std::vector<Promise<>> releases;
+  releases.reserve(met.size());
+  for (const size_t number : met) releases.push_back(book.Claim(*leases[number]));
   for (const Promise<>& released : releases) std::ignore = co_await released.Wait(deadline);
   co_return !releases.empty();
 }
@@ -77,20 +88,21 @@ Result<> CheckCanJoin(const LeaseRecord& lease, const Holder& holder) {
 
 asio::awaitable<void> MeetHolders(const Facilities& node, LeaseBook& book, const Room& room) {
   if (room.leases.empty()) co_return;
-  std::vector<Visitor> visitors = co_await Trace(node, node.agents.List());
+  std::vector<Claimant> claimants = co_await Trace(node, node.agents.List());
   for (const Tenant& tenant : room.tenants) {
-    if (tenant.lineage.key.start) visitors.push_back({tenant.lineage});
+    if (tenant.lineage.key.start) claimants.push_back({tenant.lineage});
   }
-  co_await Meet(node, book, room.leases[0].gpu, std::move(visitors), Clock::now() + Gpu::kPatience);
+  co_await Meet(node, book, room.leases[0].gpu, std::move(claimants),
+                Clock::now() + Gpu::kPatience);
 }
 
 Async<> MeetAgent(const Facilities& node, LeaseBook& book, std::shared_ptr<Agent> agent) {
   if (node.records.journal().leases.empty()) co_return Result<>();
   const Deadline deadline = Clock::now() + kLongestGreeting;
-  std::vector<Visitor> visitors = co_await Trace(node, std::vector(1, agent));
+  std::vector<Claimant> claimants = co_await Trace(node, std::vector(1, agent));
   // A token needs no reading of /proc.
-  if (visitors.empty()) visitors.push_back({{agent->key()}, agent->lease_tokens()});
-  const bool holds = co_await Meet(node, book, "", std::move(visitors), deadline);
+  if (claimants.empty()) claimants.push_back({{agent->key()}, agent->lease_tokens()});
+  const bool holds = co_await Meet(node, book, "", std::move(claimants), deadline);
   // Or after a crash the daemon might take the memory from under the holder.
   if (holds) std::ignore = co_await node.records.Saved().Wait(deadline);
   co_return Result<>();

@@ -44,6 +44,12 @@ Async<uint64_t> Holds::Take(LeaseRecord lease, uint64_t free_bytes) {
 
 Promise<> Holds::Release(const LeaseRecord& lease) {
   // Even without a hold it takes its place in the line, behind a release that is under way.
+  const auto line = closers_.find(lease.gpu);
+  if (!files_.contains(lease.token) && (line == closers_.end() || line->second.idle())) {
+    const Promise<> nothing;
+    nothing.Resolve({});
+    return nothing;
+  }
   BlockingThread& closer = closers_.try_emplace(lease.gpu, *loop_).first->second;
   return closer.Run([hold = files_.extract(lease.token)]() mutable {
     hold = {};
@@ -56,6 +62,9 @@ void Holds::StopIdleWorkers() {
     if (Clock::now() < entry.second.idle_since + kLongestIdle) return false;
     entry.second.worker->Stop({});
     return true;
+  });
+  std::erase_if(closers_, [this](const auto& entry) {
+    return entry.second.idle() && !makers_.contains(entry.first);
   });
 }
 

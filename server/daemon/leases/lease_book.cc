@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-#include "server/daemon/suspension/suspension_log.h"
+#include "server/daemon/suspension/suspension_book.h"
 
 namespace gpukeeper {
 namespace {

@@ -10,9 +10,9 @@
 
 namespace gpukeeper {
 
-// Every change to a lease, with all that must go with it: its hold, its TTL, its event, and the
-// return of what it suspended. A lease is given as a copy, which may be stale: nothing happens to
-// one that has ended, nor to a later one of the same id.
+// Every change to what a lease shows, with all that must go with it: its hold, its TTL, its event,
+// and the return of what it suspended. A lease is given as a copy, which may be stale: nothing
+// happens to one that has ended, nor to a later one of the same id.
 class LeaseBook {
  public:
   static constexpr size_t kMaxMembers = 256;

@@ -1,5 +1,7 @@
 #include "server/daemon/leases/lease_patrol.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <chrono>
 #include <map>
@@ -43,6 +45,20 @@ Shortage ToKeep(Room room, const LeaseRecord& lease) {
   return room.ToGrant(lease);
 }
 
+// While pids are untrusted, only a process younger than the daemon is surely of its namespace.
+asio::awaitable<std::set<ProcessKey>> FindEnded(Host& host, std::set<ProcessKey> processes) {
+  const Result<> trusted = co_await host.CheckPids();
+  if (trusted || processes.empty()) co_return co_await host.FindEnded(std::move(processes));
+  const Result<ProcessIdentity> daemon = co_await host.Resolve(ProcessKey{getpid()});
+  std::set<ProcessKey> ended;
+  for (const ProcessKey& key : processes) {
+    if (!daemon || key.start <= daemon->key.start) continue;
+    const Result<ProcessIdentity> process = co_await host.Resolve(key);
+    if (process ? process->zombie : process.error().reason == Reason::kNotFound) ended.insert(key);
+  }
+  co_return ended;
+}
+
 }  // namespace
 
 Async<> LeasePatrol::Follow() {
@@ -79,7 +95,7 @@ asio::awaitable<void> LeasePatrol::Expire() {
   std::set<ProcessKey> processes;
   for (const LeaseRecord* lease : node_->records.LeasesOn(""))
     processes.insert_range(ProcessesOf(*lease));
-  const std::set<ProcessKey> ended = co_await node_->host.FindEnded(std::move(processes));
+  const std::set<ProcessKey> ended = co_await FindEnded(node_->host, std::move(processes));
   // The end of a suspended one counts once the suspender has seen it.
   const auto has_ended = [&](const ProcessKey& process) {
     return ended.contains(process) && node_->records.suspension(process) == nullptr;
@@ -136,6 +152,11 @@ void LeasePatrol::ReportExcess(const Room& room) {
 Async<> LeasePatrol::HoldAgain(LeaseRecord lease) {
   GK_CO_ASSIGN(const Cleanup turn, co_await node_->admission.TakeTurn(lease.gpu));
   GK_CO_ASSIGN(Room room, co_await node_->admission.Measure(lease.gpu));
+  if (lease.has_holder() && !room.traced) {
+    co_return Fail(Reason::kBusy,
+                   "The memory is booked but not held: the daemon cannot tell whether its holder "
+                   "is among the GPU's processes.");
+  }
   // The others that lack a hold are younger.
   std::erase_if(room.leases, LacksHold);
   if (const Shortage shortage = ToKeep(room, lease); shortage.shortfall_bytes > 0) {

@@ -12,10 +12,7 @@
 namespace gpukeeper {
 namespace {
 
-constexpr std::chrono::seconds kLongestRelease{15};
 constexpr size_t kLongestNotes = 1024;
-
-ReclaimOptions Estimate() { return {.dry_run = true, .deadline = Clock::now() + Agent::kPatience}; }
 
 void Note(std::string& notes, const ProcessKey& process, const Error& error) {
   if (notes.size() < kLongestNotes)
@@ -24,17 +21,18 @@ void Note(std::string& notes, const ProcessKey& process, const Error& error) {
 
 Async<uint64_t> TrimPools(std::shared_ptr<Agent> agent, std::string gpu,
                           std::vector<Release> caches, uint64_t bytes) {
-  const Deadline deadline = Clock::now() + kLongestRelease;
+  const Deadline deadline = Clock::now() + ReclaimOptions::kLongestRelease;
   uint64_t freed = 0;
   for (const Release& cache : caches) {
     if (cache.source != Release::Source::kPool || cache.cached_bytes == 0 || freed >= bytes)
       continue;
-    GK_CO_ASSIGN(const PoolInfo pool,
-                 co_await agent->Ask<PoolInfo>(gpu, wire::GetPoolT{.pool = cache.id}, deadline));
+    GK_CO_ASSIGN(const PoolInfo pool, co_await agent->AskWithin<PoolInfo>(
+                                          gpu, wire::GetPoolT{.pool = cache.id}, deadline));
     const wire::TrimPoolT trim{
         .pool = cache.id,
         .keep_bytes = SaturatingSubtract(pool.usage.reserved_bytes, bytes - freed)};
-    GK_CO_ASSIGN(const TrimResult trimmed, co_await agent->Ask<TrimResult>(gpu, trim, deadline));
+    GK_CO_ASSIGN(const TrimResult trimmed,
+                 co_await agent->AskWithin<TrimResult>(gpu, trim, deadline));
     freed += std::min(trimmed.released_bytes, bytes - freed);
   }
   co_return freed;
@@ -98,7 +96,8 @@ Async<RoomMaker::Survey> RoomMaker::FindSources(std::string gpu, LeaseRequest re
 Async<RoomSources::Donor> RoomMaker::AskDonor(std::string gpu, ProcessStatus process) const {
   GK_CO_TRY(CheckCanBeAsked(process));
   GK_CO_ASSIGN(const Reclaimed caches,
-               co_await ReclaimAsDescribed(node_->processes, process.agent, gpu, Estimate()));
+               co_await ReclaimAsDescribed(node_->processes, process.agent, gpu,
+                                           ReclaimOptions::Estimate()));
   RoomSources::Donor donor{process.identity.key, caches.released_bytes};
   for (const Release& cache : caches.releases) {
     if (cache.source == Release::Source::kPool)
@@ -152,7 +151,7 @@ Async<uint64_t> RoomMaker::TakeStep(const LeaseRecord& lease, PlannedStep planne
 Async<uint64_t> RoomMaker::Reclaim(std::string gpu, PlannedStep planned) const {
   GK_CO_ASSIGN(const auto agent, co_await node_->agents.Reach(planned.step.process));
   const ReclaimOptions options =
-      planned.trims ? Estimate() : ReclaimOptions{false, Clock::now() + kLongestRelease};
+      planned.trims ? ReclaimOptions::Estimate() : ReclaimOptions::Release();
   GK_CO_ASSIGN(const Reclaimed caches,
                co_await ReclaimAsDescribed(node_->processes, agent, gpu, options));
   if (!planned.trims) co_return caches.released_bytes;

@@ -88,8 +88,11 @@ Result<> CheckSchedulable(const Facilities& node, const std::string& gpu) {
                 health.cordon->reason.empty() ? "" : ": " + health.cordon->reason);
   }
   if (health.state <= Health::State::kDegraded) {
-    return Fail(Reason::kNotSchedulable,
-                "GPU {} takes no work in its mode. If MIG has split it, lease an instance.", label);
+    const DeviceStatus* device = node.sampler.Find(gpu);
+    return Fail(Reason::kNotSchedulable, "GPU {} is {}.", label,
+                device != nullptr && device->mig_enabled == true
+                    ? "split by MIG. Lease one of its instances"
+                    : "in the prohibited compute mode");
   }
   return Fail(Reason::kNotSchedulable, "GPU {} is {}. {}", label, NameOf(health.state),
               health.message);
@@ -99,7 +102,7 @@ Async<std::vector<std::string>> FindCandidates(const Facilities& node, LeaseRequ
                                                Deadline deadline) {
   GK_CO_TRY(co_await node.inventory.Attached());
   const std::string only = request.devices.size() == 1 ? *request.devices.begin() : "";
-  co_await node.sampler.Refresh(only, deadline);
+  co_await node.sampler.Refresh(only, deadline, Sampler::Purpose::kGrant);
   const size_t count = request.ids.size();
   if (request.devices.empty()) {
     for (const DeviceStatus* device : node.sampler.Statuses()) {
@@ -107,8 +110,7 @@ Async<std::vector<std::string>> FindCandidates(const Facilities& node, LeaseRequ
     }
   }
   // CUDA gives a process one instance at most.
-  if (count > 1)
-    std::erase_if(request.devices, [](const std::string& id) { return id.starts_with("MIG-"); });
+  if (count > 1) std::erase_if(request.devices, nvml::IsMigUuid);
   if (request.devices.size() < count) {
     co_return Fail(Reason::kOutOfRange, "The request is for {} devices, of only {}.", count,
                    request.devices.size());

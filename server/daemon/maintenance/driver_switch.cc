@@ -3,7 +3,7 @@
 namespace gpukeeper {
 namespace {
 
-constexpr std::chrono::seconds kLongestRelease{10};
+constexpr std::chrono::seconds kLongestDetach{10};
 
 }  // namespace
 
@@ -25,8 +25,8 @@ Async<> DriverSwitch::Detach(Deadline deadline) {
                      process.pid);
   }
   inventory_->Detach();
-  launcher_->Suspend(inventory_->attachment().error());
-  const Deadline give_up = Clock::now() + kLongestRelease;
+  launcher_->Pause(inventory_->attachment().error());
+  const Deadline give_up = Clock::now() + kLongestDetach;
   while (inventory_->in_use() || launcher_->has_workers()) {
     if (Clock::now() >= deadline) co_return FailWithDeadline();
     if (Clock::now() >= give_up) {
@@ -42,7 +42,7 @@ Async<> DriverSwitch::Detach(Deadline deadline) {
 }
 
 Async<> DriverSwitch::Attach(Deadline deadline) {
-  launcher_->Resume();
+  launcher_->Unpause();
   while (true) {
     const Promise<> attempt = inventory_->Attach();
     const Result<> attached = co_await attempt.Wait(deadline);

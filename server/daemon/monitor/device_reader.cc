@@ -27,12 +27,29 @@ void Conclude(DeviceStatus& status, const Result<>& read) {
   status.telemetry.reset();
 }
 
+struct Use {
+  std::optional<nvml::ComputeMode> compute_mode;
+  std::optional<nvml::Memory> memory;
+  std::optional<nvml::Processes> processes;
+};
+
 Async<> ReadUse(Gpu& gpu, DeviceStatus& status, bool with_processes) {
-  GK_CO_ASSIGN(const auto memory, nvml::IfAvailable(co_await gpu.ReadMemory()));
-  status.memory = memory.transform([](const nvml::Memory& value) { return Timed{value}; });
-  status.supports_memory = memory.has_value();
+  const auto read = [whole = gpu.CheckWhole().has_value(), with_processes](
+                        const nvml::Nvml& nvml, const nvml::Position& position) -> Result<Use> {
+    Use use;
+    GK_ASSIGN(use.compute_mode, nvml::IfAvailable(nvml.ReadComputeMode({position.index})));
+    if (!whole) return use;
+    GK_ASSIGN(use.memory, nvml::IfAvailable(nvml.ReadMemory(position)));
+    if (!with_processes) return use;
+    GK_ASSIGN(use.processes, nvml::IfAvailable(nvml.ReadProcesses(position)));
+    return use;
+  };
+  GK_CO_ASSIGN(Use use, co_await gpu.Read<Use>(read));
+  status.compute_mode = use.compute_mode;
+  status.memory = use.memory.transform([](const nvml::Memory& value) { return Timed{value}; });
+  status.supports_memory = use.memory.has_value();
   if (with_processes) {
-    GK_CO_ASSIGN(status.processes, nvml::IfAvailable(co_await gpu.ReadProcesses()));
+    status.processes = std::move(use.processes);
     status.supports_processes = status.processes.has_value();
   }
   co_return Result<>();
@@ -65,7 +82,6 @@ Async<> DeviceReader::Read(Freshness freshness) {
   for (const std::shared_ptr<Gpu>& instance : instances) {
     DeviceStatus status = LastOf(*instance);
     Name(status, *instance);
-    status.compute_mode = whole.compute_mode;
     Result<> used = read;
     if (read) used = co_await ReadUse(*instance, status, with_processes || !status.processes);
     Conclude(status, used);
@@ -87,9 +103,6 @@ Async<> DeviceReader::ReadGpu(DeviceStatus& status, Freshness freshness, bool wi
     status.mig_enabled = layout.supported ? std::optional(layout.enabled) : std::nullopt;
     GK_CO_ASSIGN(const nvml::Telemetry telemetry, co_await gpu_->ReadTelemetry());
     status.telemetry = Timed{telemetry};
-  }
-  if (with_processes) {
-    GK_CO_ASSIGN(status.compute_mode, nvml::IfAvailable(co_await gpu_->ReadComputeMode()));
   }
   co_return co_await ReadUse(*gpu_, status, with_processes);
 }

@@ -12,7 +12,7 @@ namespace gpukeeper {
 // Reads one GPU and its MIG instances, sparing it the costly calls whose answers are still fresh.
 class DeviceReader {
  public:
-  // How old each part may be. Memory is always read.
+  // How old each part may be. Memory and the compute mode are always read.
   struct Freshness {
     Clock::duration processes;
     // Also the MIG layout.

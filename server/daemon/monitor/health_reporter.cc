@@ -63,13 +63,4 @@ void HealthReporter::ReportDevices() {
   }
 }
 
-Result<> CheckReady(const Inventory& inventory, const Sampler& sampler) {
-  if (!inventory.attachment()) return std::unexpected(inventory.attachment().error());
-  if (std::ranges::any_of(sampler.Statuses(), [](const DeviceStatus* status) {
-        return status->health.state < Health::State::kUnresponsive;
-      }))
-    return {};
-  return Fail(Reason::kNoDevice, "Every GPU is lost or unresponsive.");
-}
-
 }  // namespace gpukeeper

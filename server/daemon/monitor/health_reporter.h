@@ -27,9 +27,6 @@ class HealthReporter {
   Cleanup listening_;
 };
 
-// Fails unless the driver is usable and some GPU answers.
-Result<> CheckReady(const Inventory& inventory, const Sampler& sampler);
-
 }  // namespace gpukeeper
 
 #endif  // GPUKEEPER_SERVER_DAEMON_MONITOR_HEALTH_REPORTER_H_

@@ -1,6 +1,7 @@
 #include "server/daemon/monitor/sampler.h"
 
 #include <algorithm>
+#include <ranges>
 
 namespace gpukeeper {
 namespace {
@@ -11,12 +12,16 @@ using std::chrono::seconds;
 constexpr seconds kIdlePeriod{1};
 constexpr seconds kLongestRefresh{1};
 
-// On an H100 the memory takes microseconds, and each of the last two parts some 10 ms.
+// On an H100 the memory takes microseconds, the telemetry 1 ms, and the hardware 5.
 constexpr DeviceReader::Freshness kOnDemand{{}, milliseconds(100), seconds(5)};
 constexpr DeviceReader::Freshness kWatched{milliseconds(40), seconds(1), seconds(10)};
+constexpr DeviceReader::Freshness kForGrant{seconds(1), seconds(1), seconds(60)};
 // The driver may have changed its advice on recovery, which is in the telemetry.
 constexpr DeviceReader::Freshness kAfterXid{{}, {}, seconds(5)};
 constexpr DeviceReader::Freshness kIdle{{}, seconds(10), seconds(60)};
+
+// Reading them lists the processes twice, which the driver takes longer for the more there are.
+constexpr milliseconds kOldestPromises{250};
 
 bool IsTheDriversFault(const Error& error) {
   return error.reason == Reason::kDriverAccessLost || error.reason == Reason::kDriverMismatch ||
@@ -25,7 +30,7 @@ bool IsTheDriversFault(const Error& error) {
 
 }  // namespace
 
-Sampler::Sampler(Loop& loop, Inventory& inventory, Records& records, const Admission& admission,
+Sampler::Sampler(Loop& loop, Inventory& inventory, Records& records, Admission& admission,
                  XidListener& xids)
     : loop_(&loop),
       inventory_(&inventory),
@@ -33,7 +38,10 @@ Sampler::Sampler(Loop& loop, Inventory& inventory, Records& records, const Admis
       admission_(&admission),
       xids_(&xids),
       hear_inventory_(inventory.listeners().Add([this] { MatchInventory(); })),
-      hear_records_(records.listeners().Add([this] { JudgeAll(); })) {}
+      hear_records_(records.listeners().Add([this] { JudgeAll(); })),
+      hear_admission_(admission.listeners().Add([this] {
+        for (const std::shared_ptr<Track>& track : tracks_) track->memory_then.clear();
+      })) {}
 
 std::vector<const DeviceStatus*> Sampler::Statuses() const {
   std::vector<const DeviceStatus*> all;
@@ -66,7 +74,7 @@ Cleanup Sampler::KeepPace(Clock::duration interval) {
   return Cleanup([this, place] { intervals_.erase(place); });
 }
 
-asio::awaitable<void> Sampler::Refresh(std::string id, Deadline deadline) {
+asio::awaitable<void> Sampler::Refresh(std::string id, Deadline deadline, Purpose purpose) {
   const Clock::time_point now = Clock::now();
   const Deadline halfway = now + (deadline - now) / 2;
   std::vector<std::pair<Promise<>, Deadline>> readings;
@@ -75,6 +83,7 @@ asio::awaitable<void> Sampler::Refresh(std::string id, Deadline deadline) {
     if (!id.empty() && id != gpu.id() && !std::ranges::contains(gpu.instances(), id, &Gpu::id))
       continue;
     if (!track->wanted) track->wanted.emplace();
+    track->wanted_to_show |= purpose == Purpose::kShow;
     track->bell.Ring();
     readings.emplace_back(*track->wanted,
                           std::min(halfway, track->busy_since.value_or(now) + kLongestRefresh));
@@ -95,7 +104,7 @@ void Sampler::MatchInventory() {
     }
     tracks_.push_back(std::make_shared<Track>(DeviceReader(gpu)));
     Judge(*tracks_.back());
-    xids_->Listen(gpu, [track = tracks_.back()] {
+    tracks_.back()->hear_xids = xids_->Listen(gpu, [track = tracks_.back()] {
       track->heard_xid = true;
       track->bell.Ring();
     });
@@ -103,6 +112,7 @@ void Sampler::MatchInventory() {
   }
   for (const std::shared_ptr<Track>& track : old) {
     track->retired = true;
+    track->hear_xids = {};
     track->bell.Ring();
   }
   Announce();
@@ -112,24 +122,29 @@ Async<> Sampler::Follow(std::shared_ptr<Track> track) {
   while (!track->retired) {
     const std::optional<Promise<>> wanted = std::exchange(track->wanted, std::nullopt);
     DeviceReader::Freshness freshness = intervals_.empty() ? kIdle : kWatched;
-    if (wanted) freshness = kOnDemand;
+    const bool to_show = std::exchange(track->wanted_to_show, false);
+    if (wanted) freshness = to_show ? kOnDemand : kForGrant;
     if (std::exchange(track->heard_xid, false)) freshness = kAfterXid;
     track->busy_since = Clock::now();
     const Result<> read = co_await track->reader.Read(freshness);
-    if (read) co_await ReadPromises(*track);
+    const bool is_due = to_show || Clock::now() >= track->promises_read + kOldestPromises;
+    if (read && (is_due || !wanted)) co_await ReadPromises(*track, is_due);
     track->busy_since.reset();
     if (!read && IsTheDriversFault(read.error())) inventory_->CheckSoon();
     if (!track->retired && Judge(*track)) Announce();
     if (wanted) wanted->Resolve({});
     // All GPUs in step, so that a watcher gets their changes together.
-    const Clock::time_point now = Clock::now();
-    co_await track->bell.Wait(now + Period() - now.time_since_epoch() % Period());
+    co_await track->bell.Wait(NextTick(Period()));
   }
   if (track->wanted) track->wanted->Resolve({});
   co_return Result<>();
 }
 
-asio::awaitable<void> Sampler::ReadPromises(Track& track) const {
+asio::awaitable<void> Sampler::ReadPromises(Track& track, bool even_if_unchanged) const {
+  const auto memory = track.reader.statuses() | std::views::transform(&DeviceStatus::memory) |
+                      std::ranges::to<std::vector>();
+  if (std::exchange(track.memory_then, memory) == memory && !even_if_unchanged) co_return;
+  track.promises_read = Clock::now();
   std::vector<std::shared_ptr<Gpu>> devices = track.reader.gpu()->instances();
   devices.push_back(track.reader.gpu());
   std::map<std::string, uint64_t> unpromised;

@@ -15,7 +15,7 @@ namespace gpukeeper {
 // the keenest watcher needs, and once a second when there is none.
 class Sampler {
  public:
-  Sampler(Loop& loop, Inventory& inventory, Records& records, const Admission& admission,
+  Sampler(Loop& loop, Inventory& inventory, Records& records, Admission& admission,
           XidListener& xids);
 
   // Every device, in the inventory's order. Empty without a driver. Valid until the next co_await.
@@ -32,9 +32,13 @@ class Sampler {
   // Keeps memory readings well within `interval` while the result lives.
   [[nodiscard]] Cleanup KeepPace(Clock::duration interval);
   size_t watcher_count() const { return intervals_.size(); }
+  // A grant measures the room itself, and needs only to know that the device takes work.
+  enum class Purpose { kShow, kGrant };
+
   // Reads one device, or all for an empty id, afresh. It waits a second at most, and half of the
   // time to the deadline, and not for a GPU that is already that late.
-  asio::awaitable<void> Refresh(std::string id, Deadline deadline);
+  asio::awaitable<void> Refresh(std::string id, Deadline deadline,
+                                Purpose purpose = Purpose::kShow);
 
  private:
   struct Track {
@@ -43,16 +47,21 @@ class Sampler {
     Bell bell;
     // For the next reading, if someone waits for it.
     std::optional<Promise<>> wanted;
+    bool wanted_to_show = false;
     std::optional<Clock::time_point> busy_since;
     bool heard_xid = false;
     bool retired = false;
     // By id, for devices that have leases or suspended processes.
     std::map<std::string, uint64_t> unpromised_bytes;
+    // When those were read, and with what memory. That is empty once a promise has changed.
+    Clock::time_point promises_read;
+    std::vector<std::optional<Timed<nvml::Memory>>> memory_then;
+    Cleanup hear_xids;
   };
 
   void MatchInventory();
   Async<> Follow(std::shared_ptr<Track> track);
-  asio::awaitable<void> ReadPromises(Track& track) const;
+  asio::awaitable<void> ReadPromises(Track& track, bool even_if_unchanged) const;
   // Whether anything has changed.
   bool Judge(Track& track) const;
   void JudgeAll();
@@ -62,7 +71,7 @@ class Sampler {
   Loop* loop_;
   Inventory* inventory_;
   Records* records_;
-  const Admission* admission_;
+  Admission* admission_;
   XidListener* xids_;
   std::vector<std::shared_ptr<Track>> tracks_;
   std::multiset<Clock::duration> intervals_;
@@ -70,6 +79,7 @@ class Sampler {
   Listeners listeners_;
   Cleanup hear_inventory_;
   Cleanup hear_records_;
+  Cleanup hear_admission_;
 };
 
 }  // namespace gpukeeper

@@ -18,19 +18,22 @@ struct Subscription {
 
 }  // namespace
 
-void XidListener::Listen(std::shared_ptr<Gpu> gpu, std::function<void()> on_xid) {
-  if (gpu->missing()) return;
+Cleanup XidListener::Listen(std::shared_ptr<Gpu> gpu, std::function<void()> on_xid) {
+  if (gpu->missing()) return {};
+  const Wanted wanted = std::make_shared<std::atomic<bool>>(true);
   BlockingThread& thread = threads_.try_emplace(*gpu->index(), *loop_).first->second;
-  Spawn(*loop_, [this, gpu = std::move(gpu), on_xid = std::move(on_xid), &thread]() -> Async<> {
-    while (gpu->link()) {
-      if (gpu->identified() && thread.delay() < Gpu::kPatience) {
-        const Result<> attended = co_await Attend(*gpu, thread, on_xid);
-        if (attended) break;
-      }
-      co_await Sleep(kRetryPause);
-    }
-    co_return Result<>();
-  });
+  Spawn(*loop_,
+        [this, gpu = std::move(gpu), on_xid = std::move(on_xid), &thread, wanted]() -> Async<> {
+          while (*wanted && gpu->link()) {
+            if (gpu->identified() && thread.delay() < Gpu::kPatience) {
+              const Result<> attended = co_await Attend(*gpu, thread, wanted, on_xid);
+              if (attended) break;
+            }
+            co_await Sleep(kRetryPause);
+          }
+          co_return Result<>();
+        });
+  return Cleanup([wanted] { *wanted = false; });
 }
 
 std::optional<bool> XidListener::Hears(const std::string& uuid) const {
@@ -39,7 +42,8 @@ std::optional<bool> XidListener::Hears(const std::string& uuid) const {
 }
 
 // Fails only if it is worth trying again.
-Async<> XidListener::Attend(Gpu& gpu, BlockingThread& thread, const std::function<void()>& on_xid) {
+Async<> XidListener::Attend(Gpu& gpu, BlockingThread& thread, Wanted wanted,
+                            const std::function<void()>& on_xid) {
   auto subscription = std::make_shared<Subscription>(*gpu.link());
   const Cleanup end_on_thread([&] { thread.Post([last = std::move(subscription)] {}); });
   const Promise<bool> opening = thread.Run([subscription, index = *gpu.index()]() -> Result<bool> {
@@ -48,8 +52,12 @@ Async<> XidListener::Attend(Gpu& gpu, BlockingThread& thread, const std::functio
   });
   GK_CO_ASSIGN(const bool supported, co_await opening.Wait(kNoDeadline));
   hears_[gpu.id()] = supported;
-  while (supported && gpu.link()) {
-    const auto waiting = thread.Run([subscription] { return subscription->queue->Wait(kWait); });
+  while (supported && *wanted) {
+    const auto waiting = thread.Run([subscription, wanted] {
+      Result<std::optional<nvml::Xid>> heard;
+      while (*wanted && heard && !*heard) heard = subscription->queue->Wait(kWait);
+      return heard;
+    });
     const Result<std::optional<nvml::Xid>> xid = co_await waiting.Wait(kNoDeadline);
     if (!xid) co_await Sleep(kWait);
     if (!xid || !*xid) continue;

@@ -1,6 +1,7 @@
 #ifndef GPUKEEPER_SERVER_DAEMON_MONITOR_XID_LISTENER_H_
 #define GPUKEEPER_SERVER_DAEMON_MONITOR_XID_LISTENER_H_
 
+#include <atomic>
 #include <functional>
 #include <map>
 #include <memory>
@@ -20,15 +21,18 @@ class XidListener {
   XidListener(Loop& loop, Records& records, EventLog& events)
       : loop_(&loop), records_(&records), events_(&events) {}
 
-  // Until the GPU loses its driver. Calls `on_xid` after each.
-  void Listen(std::shared_ptr<Gpu> gpu, std::function<void()> on_xid);
+  // While the result lives. Calls `on_xid` after each.
+  [[nodiscard]] Cleanup Listen(std::shared_ptr<Gpu> gpu, std::function<void()> on_xid);
   // Empty until it is known.
   std::optional<bool> Hears(const std::string& uuid) const;
   // By UUID and XID, since the daemon started.
   const std::map<std::pair<std::string, unsigned>, uint64_t>& counts() const { return counts_; }
 
  private:
-  Async<> Attend(Gpu& gpu, BlockingThread& thread, const std::function<void()>& on_xid);
+  using Wanted = std::shared_ptr<std::atomic<bool>>;
+
+  Async<> Attend(Gpu& gpu, BlockingThread& thread, Wanted wanted,
+                 const std::function<void()>& on_xid);
   void Report(const Gpu& gpu, const nvml::Xid& xid);
 
   Loop* loop_;

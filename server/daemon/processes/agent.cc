@@ -17,11 +17,11 @@ Agent::Agent(Loop& loop, const Inventory& inventory, const Records& records, Pro
       key_(key),
       channel_(std::move(channel)),
       release_(Printable(hello.release, kLongestText)),
-      permissions_(Permissions::Parse(std::string_view(hello.allow).substr(0, kLongestText))) {
+      permissions_(
+          Permissions::Parse(std::string_view(hello.allow).substr(0, wire::kLongestAllow))) {
   for (std::string& word : permissions_.unknown) word = Printable(word, kLongestText);
-  constexpr size_t kLongestTokens = 2048;
   for (const std::string_view token :
-       SplitText(std::string_view(hello.lease_tokens).substr(0, kLongestTokens), ", \n"))
+       SplitText(std::string_view(hello.lease_tokens).substr(0, wire::kLongestTokens), ", \n"))
     lease_tokens_.emplace(token);
 }
 
@@ -62,7 +62,7 @@ Async<WorkloadInfo> Agent::Describe(Clock::duration patience) {
 std::unexpected<Error> Agent::Unresponsive() const {
   return Fail(Reason::kAgentUnresponsive,
               "The agent in process {} does not answer: the process is stopped, or an earlier call "
-              "has not ended. Try again later.",
+              "has not ended. A call that it has begun may still take effect. Try again later.",
               key_.pid);
 }
 

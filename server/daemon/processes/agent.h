@@ -31,6 +31,19 @@ class Agent final : public Peer, public std::enable_shared_from_this<Agent> {
 
   // While its process may be locked, every call fails with kSuspended and nothing is sent.
   bool frozen() const;
+  // As Ask, but it gives up soon after the deadline, since a workload may be stopped at any moment.
+  // For calls whose outcome no account depends on.
+  template <typename Answer, typename Call>
+  Async<Answer> AskWithin(std::string device, Call call, Deadline deadline) {
+    const Promise<Answer> asked =
+        Spawn(*loop_, [self = shared_from_this(), device, call, deadline] {
+          return self->Ask<Answer>(device, call, deadline);
+        });
+    Result<Answer> answer = co_await asked.Wait(deadline + kPatience);
+    if (asked.done()) co_return answer;
+    co_return Unresponsive();
+  }
+
   // Waits for the calls that were made before.
   Async<> Drain();
 

@@ -80,6 +80,11 @@ Async<std::shared_ptr<Agent>> Agents::Reach(ProcessKey wanted, bool even_if_stop
   GK_CO_ASSIGN(const ProcessIdentity process, co_await host_->Resolve(wanted));
   std::shared_ptr<Agent> agent = Find(process.key);
   if (!agent) co_return FailWithNoAgent(wanted.pid);
+  const SuspensionRecord* suspension = records_->suspension(process.key);
+  if (suspension != nullptr && suspension->state == SuspensionRecord::State::kFailed &&
+      !even_if_stopped)
+    co_return Fail(Reason::kProcessFailed, "Process {} could not be resumed. It must be restarted.",
+                   wanted.pid);
   if (agent->frozen() && !even_if_stopped) co_return FailWithSuspended(wanted.pid);
   if (process.stopped && !even_if_stopped) {
     co_return Fail(Reason::kAgentUnresponsive,

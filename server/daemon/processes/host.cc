@@ -129,9 +129,13 @@ asio::awaitable<std::map<pid_t, Lineage>> Host::Trace(std::vector<pid_t> pids) {
   co_return traced;
 }
 
+bool Host::stalled() const { return main_thread_.delay() >= kPatience; }
+
 asio::awaitable<std::set<ProcessKey>> Host::FindEnded(std::set<ProcessKey> processes) {
   using Keys = std::set<ProcessKey>;
   if (processes.empty()) co_return processes;
+  const Result<> trusted = co_await CheckPids();
+  if (!trusted) co_return Keys();
   auto read = [processes]() -> Result<Keys> {
     Keys ended;
     for (const ProcessKey& key : processes) {

@@ -39,7 +39,10 @@ class Host {
 
   // From readings of the last second. A process that cannot be read is left out.
   asio::awaitable<std::map<pid_t, Lineage>> Trace(std::vector<pid_t> pids);
-  // Those that have surely ended.
+  // Whether Trace is giving up on /proc.
+  bool stalled() const;
+
+  // Those that have surely ended. Empty while pids are untrusted, when all would seem to have.
   asio::awaitable<std::set<ProcessKey>> FindEnded(std::set<ProcessKey> processes);
 
   // The present, as ProcessKey::start counts.

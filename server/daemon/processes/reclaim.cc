@@ -8,9 +8,6 @@
 namespace gpukeeper {
 namespace {
 
-// Above what an agent that is running takes.
-constexpr std::chrono::seconds kLongestAnswer{15};
-
 // Keeps one agent's answer from crowding out the others in a reply.
 Result<> Bound(std::vector<Release>& releases, size_t gpu_count) {
   // Its pools and callbacks, and the frameworks.
@@ -57,7 +54,7 @@ Async<Reclaimed> ReclaimAsDescribed(const ProcessTable& table, std::shared_ptr<A
   }
   reclaimed.before_used_bytes = IfKnown(co_await table.UsedBytes(agent->key().pid, gpus));
   GK_CO_ASSIGN(reclaimed.releases,
-               co_await agent->Ask<std::vector<Release>>(
+               co_await agent->AskWithin<std::vector<Release>>(
                    gpu, wire::ReclaimT{.dry_run = options.dry_run}, options.deadline));
   GK_CO_TRY(Bound(reclaimed.releases, gpus.size()));
   if (!options.dry_run)
@@ -89,8 +86,9 @@ Async<std::vector<Reclaimed>> ReclaimFromGpu(Loop& loop, const ProcessTable& tab
                                              ReclaimOptions options) {
   GK_CO_ASSIGN(const ProcessList list, co_await table.List(gpu, Host::Lane::kMain));
   if (list.pid_error) co_return std::unexpected(*list.pid_error);
-  options.deadline = Clock::now() + std::min<Clock::duration>(
-                                        kLongestAnswer, (options.deadline - Clock::now()) * 4 / 5);
+  options.deadline =
+      Clock::now() + std::min<Clock::duration>(ReclaimOptions::kLongestRelease,
+                                               (options.deadline - Clock::now()) * 4 / 5);
   const auto ask = [&table, gpu, options](ProcessStatus process) -> Async<Reclaimed> {
     GK_CO_TRY(CheckCanBeAsked(process));
     co_return co_await ReclaimAsDescribed(table, process.agent, gpu, options);

@@ -24,6 +24,11 @@ struct Reclaimed {
 };
 
 struct ReclaimOptions {
+  // Above what an agent that is running takes.
+  static constexpr std::chrono::seconds kLongestRelease{15};
+  static ReclaimOptions Estimate() { return {true, Clock::now() + Agent::kPatience}; }
+  static ReclaimOptions Release() { return {false, Clock::now() + kLongestRelease}; }
+
   bool dry_run;
   Deadline deadline;
 };

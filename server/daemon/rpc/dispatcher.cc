@@ -2,7 +2,9 @@
 
 #include <asio/steady_timer.hpp>
 
+#include "gpukeeper/v1/device_service.pb.h"
 #include "server/daemon/access/audit.h"
+#include "server/daemon/api/memory_shortcut.h"
 #include "server/daemon/api/roles.h"
 #include "server/daemon/metrics/counters.h"
 #include "server/daemon/rpc/status.h"
@@ -35,55 +37,13 @@ Deadline DeadlineOf(const grpc::CallbackServerContext& context) {
   return Clock::now() + std::min<Clock::duration>(left, Dispatcher::kLongestWait);
 }
 
-// Finishes a call once, for whichever of the handler, the deadline and the caller comes first.
-// It keeps itself alive until gRPC is done with it.
-class Reply final : public grpc::ServerUnaryReactor {
- public:
-  static std::shared_ptr<Reply> Create(Message& response, std::string_view method,
-                                       Counters& counters) {
-    const auto reply = std::make_shared<Reply>(response, method, counters);
-    return reply->self_ = reply;
-  }
-
-  Reply(Message& response, std::string_view method, Counters& counters)
-      : response_(&response), method_(method), counters_(&counters) {}
-
-  bool sent() const { return sent_; }
-
-  void Send(const Result<std::unique_ptr<Message>>& result) {
-    if (sent_.exchange(true)) return;
-    if (result) response_->GetReflection()->Swap(response_, result->get());
-    End(result ? grpc::Status::OK : ToStatus(result.error()));
-  }
-
-  void OnCancel() override {
-    if (!sent_.exchange(true)) End(grpc::Status::CANCELLED);
-  }
-
-  void OnDone() override { const std::shared_ptr<Reply> last = std::move(self_); }
-
- private:
-  void End(const grpc::Status& status) {
-    counters_->CountCall(method_, CodeName(status));
-    counters_->TimeCall(method_, Clock::now() - began_);
-    Finish(status);
-  }
-
-  Message* response_;
-  std::string_view method_;
-  Counters* counters_;
-  Clock::time_point began_ = Clock::now();
-  std::atomic<bool> sent_ = false;
-  std::shared_ptr<Reply> self_;
-};
-
 }  // namespace
 
 grpc::ServerUnaryReactor* Dispatcher::Start(std::string_view method,
                                             grpc::CallbackServerContext& context,
                                             const Message& request, Message& response,
                                             bool is_change, Handler handler) {
-  const std::shared_ptr<Reply> reply = Reply::Create(response, method, backend_.counters);
+  const std::shared_ptr<Reply> reply = Reply::Create(response, method, replies_);
   const Visitor visitor = door_.Identify(NamesOf(context));
   Result<Cleanup> running = Admit(method, context, request, visitor,
                                   is_change ? WorkLimits::Kind::kChange : WorkLimits::Kind::kRead);
@@ -93,16 +53,28 @@ grpc::ServerUnaryReactor* Dispatcher::Start(std::string_view method,
   }
   Call call = CallFor(method, context);
   if (is_change) call.caller = CallerOf(visitor, context);
-  Spawn(backend_.loop,
-        [call = std::move(call), reply, handler = std::move(handler),
-         running = std::move(running)]() mutable -> Async<> {
-          asio::steady_timer timer(call.loop, call.deadline);
-          timer.async_wait([reply](std::error_code cancelled) {
-            if (!cancelled) reply->Send(FailWithDeadline());
-          });
-          if (!reply->sent()) reply->Send(co_await handler(call));
-          co_return Result<>();
-        });
+  auto handle = [call = std::move(call), reply, handler = std::move(handler),
+                 running = std::move(running)]() mutable -> Async<> {
+    asio::steady_timer timer(call.loop, call.deadline);
+    timer.async_wait([reply](std::error_code cancelled) {
+      if (!cancelled) reply->Send(FailWithDeadline());
+    });
+    if (!reply->sent()) reply->Send(co_await handler(call));
+    co_return Result<>();
+  };
+  const auto* reading = google::protobuf::DynamicCastMessage<v1::GetMemoryInfoRequest>(&request);
+  if (reading == nullptr) {
+    Spawn(backend_.loop, std::move(handle));
+    return reply.get();
+  }
+  backend_.shortcut.Read(reading->name(), [this, reply, handle = std::move(handle)](
+                                              std::unique_ptr<Message> info) mutable {
+    if (info) {
+      reply->Send(std::move(info));
+    } else {
+      Spawn(backend_.loop, std::move(handle));
+    }
+  });
   return reply.get();
 }
 

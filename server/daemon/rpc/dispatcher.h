@@ -10,6 +10,7 @@
 #include "grpcpp/server_context.h"
 #include "server/daemon/access/door.h"
 #include "server/daemon/api/changes.h"
+#include "server/daemon/rpc/reply.h"
 #include "server/daemon/rpc/stream_call.h"
 #include "server/daemon/rpc/work_limits.h"
 
@@ -88,6 +89,7 @@ class Dispatcher {
   Backend backend_;
   Door door_;
   WorkLimits limits_;
+  Reply::Shared replies_{&backend_.counters};
   // The loop's.
   Listeners streams_;
   Listeners changes_;

@@ -55,11 +55,12 @@ struct LeaseRecord {
   // The rest is not stored.
   // Absent until the daemon has taken the hold, which may be a little less than the size.
   std::optional<uint64_t> held_bytes;
-  // It is booked while its hold is being taken, but neither stored nor shown.
+  // It is booked while its hold is being taken, but not shown.
   bool tentative = false;
   // Its booking may have lapsed for a suspended process, which has since ended.
   bool must_fit_again = false;
 
+  State GrantedState() const { return members.empty() ? State::kHeld : State::kClaimed; }
   bool has_holder() const { return holder != Holder() || !members.empty(); }
   bool operator==(const LeaseRecord&) const = default;
 };

@@ -12,18 +12,17 @@ using Value = Database::Value;
 
 // A process is "PID-START". `ttl` is in nanoseconds, and `due` in those of CLOCK_MONOTONIC.
 constexpr auto kSchema = {
-    "CREATE TABLE IF NOT EXISTS boot (boot_id TEXT NOT NULL) STRICT",
-    "CREATE TABLE IF NOT EXISTS leases (id TEXT PRIMARY KEY, state INTEGER NOT NULL, device TEXT "
-    "NOT NULL, "
+    "CREATE TABLE boot (boot_id TEXT NOT NULL) STRICT",
+    "CREATE TABLE leases (id TEXT PRIMARY KEY, state INTEGER NOT NULL, device TEXT NOT NULL, "
     "size_bytes INTEGER NOT NULL, ttl INTEGER NOT NULL, process TEXT, pod_uid TEXT NOT NULL, "
     "token TEXT NOT NULL, batch_id TEXT NOT NULL, request TEXT NOT NULL, "
     "create_time INTEGER NOT NULL, error_reason INTEGER, error_message TEXT, driver_error TEXT, "
     "available_bytes INTEGER, shortfall_bytes INTEGER) STRICT",
-    "CREATE TABLE IF NOT EXISTS lease_members (lease TEXT, process TEXT, PRIMARY KEY (lease, "
+    "CREATE TABLE lease_members (lease TEXT, process TEXT, PRIMARY KEY (lease, "
     "process)) STRICT",
-    "CREATE TABLE IF NOT EXISTS room_steps (lease TEXT, position INTEGER, kind INTEGER NOT NULL, "
+    "CREATE TABLE room_steps (lease TEXT, position INTEGER, kind INTEGER NOT NULL, "
     "process TEXT NOT NULL, freed_bytes INTEGER NOT NULL, PRIMARY KEY (lease, position)) STRICT",
-    "CREATE TABLE IF NOT EXISTS suspensions (process TEXT PRIMARY KEY, state INTEGER NOT NULL, "
+    "CREATE TABLE suspensions (process TEXT PRIMARY KEY, state INTEGER NOT NULL, "
     "device TEXT NOT NULL, size_bytes INTEGER NOT NULL, start_time INTEGER NOT NULL, due INTEGER, "
     "lease TEXT NOT NULL, error_reason INTEGER, error_message TEXT, driver_error TEXT, "
     "available_bytes INTEGER, shortfall_bytes INTEGER) STRICT",
@@ -164,17 +163,27 @@ Result<> EraseLease(const Database& database, const std::string& id) {
 
 }  // namespace
 
-Result<Journal> LoadJournal(const Database& database, const std::string& boot_id) {
+Result<> CreateJournalTables(const Database& database) {
   for (const char* statement : kSchema) GK_TRY(database.Run(statement));
+  return {};
+}
+
+Result<Journal> LoadJournal(const Database& database, const std::string& boot_id) {
   GK_TRY(EnterBoot(database, boot_id));
   Journal journal;
-  GK_ASSIGN(const auto leases, database.Run("SELECT * FROM leases"));
+  GK_ASSIGN(const auto leases,
+            database.Run("SELECT id, state, device, size_bytes, ttl, process, pod_uid, token, "
+                         "batch_id, request, create_time, error_reason, error_message, "
+                         "driver_error, available_bytes, shortfall_bytes FROM leases"));
   for (const Row& row : leases) {
     GK_ASSIGN(LeaseRecord lease, LeaseIn(row));
     GK_TRY(LoadLeaseParts(database, lease));
     journal.leases[lease.id] = lease;
   }
-  GK_ASSIGN(const auto suspensions, database.Run("SELECT * FROM suspensions"));
+  GK_ASSIGN(const auto suspensions,
+            database.Run(
+                "SELECT process, state, device, size_bytes, start_time, due, lease, error_reason, "
+                "error_message, driver_error, available_bytes, shortfall_bytes FROM suspensions"));
   for (const Row& row : suspensions) {
     GK_ASSIGN(const SuspensionRecord suspension, SuspensionIn(row));
     journal.suspensions[suspension.process] = suspension;

@@ -10,6 +10,8 @@ namespace gpukeeper {
 
 // The state file's tables of leases and suspensions. Call these within a transaction.
 
+Result<> CreateJournalTables(const Database& database);
+
 // If the file is from another boot, it first drops every process, since a pid and a start time may
 // now mean another.
 Result<Journal> LoadJournal(const Database& database, const std::string& boot_id);

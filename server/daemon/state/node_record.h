@@ -47,7 +47,7 @@ struct DeviceRecord {
   bool operator==(const DeviceRecord&) const = default;
 };
 
-// All that outlasts the daemon.
+// What outlasts the daemon, besides the journal.
 struct NodeRecord {
   // By UUID.
   std::map<std::string, DeviceRecord> devices;

@@ -8,10 +8,23 @@
 
 namespace gpukeeper {
 
+namespace {
+
+// A tentative lease is stored as granted, so that the disk works while the driver makes its hold.
+// After a crash it is like any lease whose reply was lost.
+LeaseRecord AsStored(LeaseRecord lease) {
+  if (std::exchange(lease.tentative, false)) lease.state = lease.GrantedState();
+  lease.held_bytes.reset();
+  lease.must_fit_again = false;
+  return lease;
+}
+
+}  // namespace
+
 Records::Records(Loop& loop, Store store)
     : node_(store.found().node),
       journal_(store.found().journal),
-      store_(std::make_shared<const Store>(std::move(store))),
+      store_(std::make_shared<Store>(std::move(store))),
       thread_(loop) {
   last_write_.Resolve({});
 }
@@ -75,20 +88,25 @@ std::vector<const LeaseRecord*> Records::LeasesOn(const std::string& gpu) const 
 }
 
 void Records::Put(const LeaseRecord& lease) {
-  if (std::exchange(journal_.leases[lease.id], lease) == lease || lease.tentative) return;
-  unsaved_entries_.leases[lease.id] = lease;
+  const LeaseRecord before = std::exchange(journal_.leases[lease.id], lease);
+  if (before == lease) return;
+  journal_listeners_.Notify();
+  if (AsStored(before) == AsStored(lease)) return;
+  unsaved_entries_.leases[lease.id] = AsStored(lease);
   WriteSoon();
 }
 
 void Records::Put(const SuspensionRecord& suspension) {
   if (std::exchange(journal_.suspensions[suspension.process], suspension) == suspension) return;
+  journal_listeners_.Notify();
   unsaved_entries_.suspensions[suspension.process] = suspension;
   WriteSoon();
 }
 
 void Records::EraseLease(const std::string& id) {
   const auto erased = journal_.leases.extract(id);
-  if (erased.empty() || erased.mapped().tentative) return;
+  if (erased.empty()) return;
+  journal_listeners_.Notify();
   unsaved_entries_.leases[id].reset();
   WriteSoon();
 }
@@ -96,6 +114,7 @@ void Records::EraseLease(const std::string& id) {
 void Records::EraseSuspension(const ProcessKey& process) {
   const auto erased = journal_.suspensions.extract(process);
   if (erased.empty()) return;
+  journal_listeners_.Notify();
   unsaved_entries_.suspensions[process].reset();
   WriteSoon();
 }

@@ -40,15 +40,18 @@ class Records {
   Promise<> Saved();
   // Told of changes to node().
   Listeners& listeners() { return listeners_; }
+  // Told of changes to journal(), in the middle of the work that makes them.
+  Listeners& journal_listeners() { return journal_listeners_; }
 
  private:
   void WriteSoon();
 
   NodeRecord node_;
   Journal journal_;
-  std::shared_ptr<const Store> store_;
+  std::shared_ptr<Store> store_;
   BlockingThread thread_;
   Listeners listeners_;
+  Listeners journal_listeners_;
   Bell bell_;
   bool unsaved_ = false;
   bool node_unsaved_ = false;

@@ -3,51 +3,52 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <cstdio>
+
 #include "core/base/text_file.h"
 #include "server/daemon/state/columns.h"
 #include "server/daemon/state/journal_tables.h"
+#include "server/daemon/state/node_tables.h"
 
 namespace gpukeeper {
 namespace {
 
-using Row = Database::Row;
 using Value = Database::Value;
 
 // "GPUK", in SQLite's header.
 constexpr int64_t kApplicationId = 0x4750554B;
 
-constexpr auto kSchema = {
-    "CREATE TABLE devices (uuid TEXT PRIMARY KEY, nvml_index INTEGER, model TEXT NOT NULL, "
-    "pci_address TEXT NOT NULL) STRICT",
-    "CREATE TABLE cordons (uuid TEXT PRIMARY KEY, reason TEXT NOT NULL, time INTEGER NOT NULL) "
-    "STRICT",
-    "CREATE TABLE faults (uuid TEXT, reason TEXT, xid INTEGER, message TEXT NOT NULL, count "
-    "INTEGER NOT NULL, first_time INTEGER NOT NULL, last_time INTEGER NOT NULL, PRIMARY KEY (uuid, "
-    "reason)) STRICT",
-    "CREATE TABLE detachment (boot_id TEXT NOT NULL) STRICT",
-};
-
 Result<Value> Ask(const Database& database, const char* sql) {
-  GK_ASSIGN(const std::vector<Row> rows, database.Run(sql));
+  GK_ASSIGN(const std::vector<Database::Row> rows, database.Run(sql));
   return rows.empty() ? Value() : rows[0].at(0);
 }
 
 Result<> CreateSchema(const Database& database) {
-  for (const char* statement : kSchema) GK_TRY(database.Run(statement));
-  GK_TRY(database.Run(std::format("PRAGMA application_id = {}", kApplicationId).c_str()));
-  GK_TRY(database.Run(std::format("PRAGMA user_version = {}", Store::kSchemaVersion).c_str()));
+  return database.InTransaction([&]() -> Result<> {
+    GK_TRY(CreateNodeTables(database));
+    GK_TRY(CreateJournalTables(database));
+    GK_TRY(database.Run(std::format("PRAGMA application_id = {}", kApplicationId).c_str()));
+    GK_TRY(database.Run(std::format("PRAGMA user_version = {}", Store::kSchemaVersion).c_str()));
+    return {};
+  });
+}
+
+// Under another name first, so that a state.db without a schema is always a damaged one.
+Result<> CreateFile(const std::string& file) {
+  const std::string draft = file + ".new";
+  for (const std::string& leftover : {draft, draft + "-journal"}) unlink(leftover.c_str());
+  GK_TRY(Database::Open(draft).and_then(CreateSchema));
+  // SQLite would play that of a file that was moved away into this one.
+  std::ignore = std::rename((file + "-journal").c_str(), (file + "-journal.old").c_str());
+  if (std::rename(draft.c_str(), file.c_str()) != 0) return FailWithErrno("create it");
   return {};
 }
 
-// It writes only to a file that is empty.
-Result<> CheckOrCreate(const Database& database) {
+Result<> Check(const Database& database) {
   GK_ASSIGN(const Value application, Ask(database, "PRAGMA application_id"));
   GK_ASSIGN(const Value version, Ask(database, "PRAGMA user_version"));
-  GK_ASSIGN(const Value tables, Ask(database, "SELECT count(*) FROM sqlite_schema"));
-  if (NumberIn(application) == 0 && NumberIn(version) == 0 && NumberIn(tables) == 0)
-    return CreateSchema(database);
   if (NumberIn(application) != kApplicationId)
-    return Fail(Reason::kStorageFailed, "it is another program's");
+    return Fail(Reason::kStorageFailed, "it is empty, or another program's");
   if (NumberIn(version) != Store::kSchemaVersion) {
     return Fail(Reason::kUnsupported, "it has schema version {}, and this release knows {}",
                 NumberIn(version).value_or(0), Store::kSchemaVersion);
@@ -57,58 +58,26 @@ Result<> CheckOrCreate(const Database& database) {
   return {};
 }
 
+// Nothing is written unless all of it can be read.
 Result<Store::Contents> Load(const Database& database, const std::string& boot_id) {
-  // The lock then lasts until the file is closed. EXTRA also syncs the folder at a commit.
+  // The lock then lasts until the file is closed.
   GK_TRY(database.Run("PRAGMA locking_mode = EXCLUSIVE"));
   GK_TRY(database.Run("PRAGMA synchronous = EXTRA"));
-  Journal journal;
+  GK_TRY(Check(database));
+  Store::Contents contents;
   GK_TRY(database.InTransaction([&]() -> Result<> {
-    GK_TRY(CheckOrCreate(database));
-    GK_ASSIGN(journal, LoadJournal(database, boot_id));
+    GK_ASSIGN(contents.node, LoadNode(database));
+    GK_ASSIGN(contents.journal, LoadJournal(database, boot_id));
     return {};
   }));
-
-  NodeRecord record;
-  GK_ASSIGN(const auto devices,
-            database.Run("SELECT uuid, nvml_index, model, pci_address FROM devices"));
-  for (const Row& row : devices)
-    record.devices[TextIn(row[0])] = {NumberIn<unsigned>(row[1]), TextIn(row[2]), TextIn(row[3])};
-  GK_ASSIGN(const auto cordons, database.Run("SELECT uuid, reason, time FROM cordons"));
-  for (const Row& row : cordons)
-    record.devices[TextIn(row[0])].cordon = {TextIn(row[1]), TimeIn(row[2])};
-  GK_ASSIGN(
-      const auto faults,
-      database.Run("SELECT uuid, reason, xid, message, count, first_time, last_time FROM faults"));
-  for (const Row& row : faults) {
-    record.devices[TextIn(row[0])].faults[TextIn(row[1])] = {
-        NumberIn<unsigned>(row[2]), TextIn(row[3]), NumberIn<uint64_t>(row[4]).value_or(0),
-        TimeIn(row[5]), TimeIn(row[6])};
-  }
-  GK_ASSIGN(const auto detachments, database.Run("SELECT boot_id FROM detachment"));
-  for (const Row& row : detachments) record.detached_in_boot = TextIn(row[0]);
-  return Store::Contents{record, journal};
+  return contents;
 }
 
-Result<> Write(const Database& database, const NodeRecord& record) {
-  for (const char* statement : {"DELETE FROM devices", "DELETE FROM cordons", "DELETE FROM faults",
-                                "DELETE FROM detachment"})
-    GK_TRY(database.Run(statement));
-  for (const auto& [uuid, device] : record.devices) {
-    GK_TRY(database.Run("INSERT INTO devices VALUES (?, ?, ?, ?)",
-                        {uuid, ValueOf(device.index), device.model, device.pci_address}));
-    if (device.cordon)
-      GK_TRY(database.Run("INSERT INTO cordons VALUES (?, ?, ?)",
-                          {uuid, device.cordon->reason, ValueOf(device.cordon->time)}));
-    for (const auto& [reason, fault] : device.faults) {
-      GK_TRY(database.Run(
-          "INSERT INTO faults VALUES (?, ?, ?, ?, ?, ?, ?)",
-          {uuid, reason, ValueOf(fault.xid), fault.message, static_cast<int64_t>(fault.count),
-           ValueOf(fault.first_time), ValueOf(fault.last_time)}));
-    }
-  }
-  if (record.detached_in_boot)
-    GK_TRY(database.Run("INSERT INTO detachment VALUES (?)", {*record.detached_in_boot}));
-  return {};
+// All zero if there is none.
+Store::Footprint FootprintOf(const std::filesystem::path& file) {
+  struct stat status{};
+  if (stat(file.c_str(), &status) != 0) return {};
+  return {status.st_dev, status.st_ino, status.st_size};
 }
 
 std::unexpected<Error> Refuse(const std::filesystem::path& file, const Error& cause) {
@@ -143,24 +112,41 @@ Result<Store> Store::Open(const std::filesystem::path& folder, const std::string
   const std::filesystem::path file = std::filesystem::absolute(folder, error) / "state.db";
   // It has the leases' tokens.
   umask(S_IRWXG | S_IRWXO);
-  return OpenFile(file, boot_id);
-}
-
-Result<Store> Store::InMemory() { return OpenFile(":memory:", ReadBootId()); }
-
-Result<Store> Store::OpenFile(const std::filesystem::path& file, const std::string& boot_id) {
+  if (std::filesystem::symlink_status(file, error).type() ==
+      std::filesystem::file_type::not_found) {
+    if (const Result<> created = CreateFile(file); !created) {
+      return Fail(Reason::kStorageFailed, "Could not create {}: {}. Check the disk.", file.native(),
+                  created.error().message);
+    }
+  }
   Result<Database> database = Database::Open(file);
   Result<Contents> found =
       database.and_then([&](const Database& opened) { return Load(opened, boot_id); });
   if (!found) return Refuse(file, found.error());
-  return Store(file, *std::move(database), *std::move(found));
+  Store store(file, *std::move(database), *std::move(found));
+  store.footprint_ = FootprintOf(file);
+  return store;
 }
 
-Result<> Store::Save(const std::optional<NodeRecord>& record, const JournalChanges& changes) const {
+Result<Store> Store::InMemory() {
+  GK_ASSIGN(Database database, Database::Open(":memory:"));
+  GK_TRY(CreateSchema(database));
+  return Store("", std::move(database), {});
+}
+
+Result<> Store::Save(const std::optional<NodeRecord>& record, const JournalChanges& changes) {
+  // SQLite would go on committing to a file that has no name, or over what is left of one.
+  if (FootprintOf(file_) != footprint_) {
+    return Fail(Reason::kStorageFailed,
+                "{} has been removed, replaced or cut, and is left as it is. Nothing more can be "
+                "saved: restart the daemon.",
+                file_.native());
+  }
   const Result<> saved = database_.InTransaction([&]() -> Result<> {
-    if (record) GK_TRY(Write(database_, *record));
+    if (record) GK_TRY(WriteNode(database_, *record));
     return WriteJournal(database_, changes);
   });
+  footprint_.bytes = FootprintOf(file_).bytes;
   if (saved) return {};
   return Fail(Reason::kStorageFailed,
               "Could not write {}: {}. The change is in force, but a restart would lose it. Check "

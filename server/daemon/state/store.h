@@ -22,6 +22,13 @@ class Store {
     Journal journal;
   };
 
+  struct Footprint {
+    uint64_t device = 0;
+    uint64_t inode = 0;
+    int64_t bytes = 0;
+    bool operator==(const Footprint&) const = default;
+  };
+
   // Creates the folder and the file if need be. A file that is damaged, newer or another
   // program's is refused and left as it is.
   static Result<Store> Open(const std::filesystem::path& folder,
@@ -32,17 +39,17 @@ class Store {
   // What the file held when it was opened.
   const Contents& found() const { return found_; }
   // All or nothing, and on the disk when it returns.
-  Result<> Save(const std::optional<NodeRecord>& record, const JournalChanges& changes = {}) const;
+  Result<> Save(const std::optional<NodeRecord>& record, const JournalChanges& changes = {});
 
  private:
-  static Result<Store> OpenFile(const std::filesystem::path& file, const std::string& boot_id);
-
   Store(std::filesystem::path file, Database database, Contents found)
       : file_(std::move(file)), database_(std::move(database)), found_(std::move(found)) {}
 
   std::filesystem::path file_;
   Database database_;
   Contents found_;
+  // As the last write left the file.
+  Footprint footprint_;
 };
 
 }  // namespace gpukeeper

@@ -72,7 +72,7 @@ Result<std::pair<std::string, uint64_t>> SoleGpuOf(const ProcessStatus& process)
   if (process.gpus.empty()) return refuse("has nothing on a GPU");
   if (process.gpus.size() > 1) return refuse("uses several GPUs, and may share memory among them");
   const auto& [gpu, on_gpu] = *process.gpus.begin();
-  if (gpu.starts_with("MIG-")) return refuse("uses MIG, which the driver cannot suspend");
+  if (nvml::IsMigUuid(gpu)) return refuse("uses MIG, which the driver cannot suspend");
   if (!on_gpu.use.bytes)
     return refuse("uses an unknown amount of memory, so no room could be checked");
   if (on_gpu.use.kinds != std::set{nvml::ProcessKind::kCompute})
@@ -110,12 +110,12 @@ Async<Candidate> Examine(const Facilities& node, ProcessKey process, Checkpointe
   GK_CO_ASSIGN(const Inventory::Attachment attachment, co_await node.inventory.Attached());
   GK_CO_TRY(CheckDriver(attachment, status.identity));
 
-  const ReclaimOptions estimate{.dry_run = true, .deadline = Clock::now() + Agent::kPatience};
   GK_CO_ASSIGN(const Reclaimed caches,
-               co_await ReclaimAsDescribed(node.processes, status.agent, candidate.gpu, estimate));
+               co_await ReclaimAsDescribed(node.processes, status.agent, candidate.gpu,
+                                           ReclaimOptions::Estimate()));
   candidate.cached_bytes = std::min(caches.released_bytes, candidate.used_bytes);
   const uint64_t live_bytes = candidate.used_bytes - candidate.cached_bytes;
-  GK_CO_TRY(co_await status.agent->Ask<void>(
+  GK_CO_TRY(co_await status.agent->AskWithin<void>(
       candidate.gpu, wire::PrepareSuspendT{.bytes = live_bytes, .dry_run = true},
       Clock::now() + Agent::kPatience));
   GK_CO_TRY(CheckHostCanTake(node, process, live_bytes));

@@ -13,7 +13,7 @@
 #include "absl/strings/str_join.h"
 #include "core/base/text_file.h"
 #include "server/daemon/suspension/checkpointer.h"
-#include "server/daemon/suspension/suspension_log.h"
+#include "server/daemon/suspension/suspension_book.h"
 
 namespace gpukeeper {
 namespace {

@@ -9,7 +9,7 @@
 #include <utility>
 
 #include "server/daemon/suspension/eligibility.h"
-#include "server/daemon/suspension/suspension_log.h"
+#include "server/daemon/suspension/suspension_book.h"
 
 namespace gpukeeper {
 namespace {

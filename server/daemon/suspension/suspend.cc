@@ -4,14 +4,13 @@
 #include <utility>
 
 #include "server/daemon/suspension/eligibility.h"
-#include "server/daemon/suspension/suspension_log.h"
+#include "server/daemon/suspension/suspension_book.h"
 
 namespace gpukeeper {
 namespace {
 
 using enum cuda::CheckpointStep;
 
-constexpr std::chrono::seconds kLongestRelease{15};
 constexpr std::chrono::seconds kLongestWrite{10};
 constexpr int kMostLocks = 3;
 
@@ -54,7 +53,7 @@ Async<> CheckPodCanTake(const Attempt& attempt, uint64_t bytes) {
         lineages[pid].pod_uid == lineages[attempt.process.pid].pod_uid)
       bytes += size;
   }
-  co_return co_await attempt.candidate.agent->Ask<void>(
+  co_return co_await attempt.candidate.agent->AskWithin<void>(
       attempt.candidate.gpu, wire::PrepareSuspendT{.bytes = bytes, .dry_run = true},
       Clock::now() + Agent::kPatience);
 }
@@ -65,8 +64,9 @@ Async<> Lock(Attempt& attempt, uint64_t bytes) {
   SetFrozen(attempt, false, bytes);
   GK_CO_TRY(CheckHostCanTake(attempt.node, attempt.process, bytes));
   GK_CO_TRY(co_await CheckPodCanTake(attempt, bytes));
-  GK_CO_TRY(co_await agent.Ask<void>(attempt.candidate.gpu, wire::PrepareSuspendT{.bytes = bytes},
-                                     Clock::now() + Agent::kPatience));
+  GK_CO_TRY(co_await agent.AskWithin<void>(attempt.candidate.gpu,
+                                           wire::PrepareSuspendT{.bytes = bytes},
+                                           Clock::now() + Agent::kPatience));
   SetFrozen(attempt, true, bytes);
   GK_CO_TRY(co_await agent.Drain());
   const Result<> saved = co_await attempt.node.records.Saved().Wait(Clock::now() + kLongestWrite);
@@ -98,9 +98,9 @@ Async<uint64_t> LockAtCheckedSize(Attempt& attempt) {
 Async<Suspended> MoveToHost(Attempt& attempt) {
   const Facilities& node = attempt.node;
   const Candidate& candidate = attempt.candidate;
-  const ReclaimOptions release{.dry_run = false, .deadline = Clock::now() + kLongestRelease};
-  GK_CO_ASSIGN(const Reclaimed caches, co_await ReclaimAsDescribed(node.processes, candidate.agent,
-                                                                   candidate.gpu, release));
+  GK_CO_ASSIGN(const Reclaimed caches,
+               co_await ReclaimAsDescribed(node.processes, candidate.agent, candidate.gpu,
+                                           ReclaimOptions::Release()));
   node.count_reclaimed(candidate.gpu, caches.released_bytes);
   GK_CO_ASSIGN(const uint64_t bytes, co_await LockAtCheckedSize(attempt));
   GK_CO_TRY(co_await attempt.driver.Take(kSuspend, attempt.options.lock_timeout));

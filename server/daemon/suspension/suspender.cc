@@ -7,7 +7,7 @@
 
 #include "absl/log/log.h"
 #include "server/daemon/suspension/resume.h"
-#include "server/daemon/suspension/suspension_log.h"
+#include "server/daemon/suspension/suspension_book.h"
 
 namespace gpukeeper {
 namespace {
@@ -46,8 +46,8 @@ Async<> Suspender::CheckResume(ProcessKey process) const {
 
 asio::awaitable<void> Suspender::Shutdown() {
   stopping_ = true;
-  LOG_IF(INFO, busy()) << "Waiting for a suspension or a resumption to end its step.";
-  while (busy()) {
+  LOG_IF(INFO, !work_.empty()) << "Waiting for a suspension or a resumption to end its step.";
+  while (!work_.empty()) {
     const Promise<Suspended> outcome = work_.begin()->second.outcome;
     std::ignore = co_await outcome.Wait(kNoDeadline);
   }

@@ -36,7 +36,6 @@ class Suspender {
   // Begins no further step, and waits for those under way.
   asio::awaitable<void> Shutdown();
   Result<> CheckNotStopping() const;
-  bool busy() const { return !work_.empty(); }
 
  private:
   enum class Kind { kSuspend, kResume, kSettle };

@@ -5,7 +5,7 @@
 #include <tuple>
 
 #include "server/daemon/suspension/suspender.h"
-#include "server/daemon/suspension/suspension_log.h"
+#include "server/daemon/suspension/suspension_book.h"
 
 namespace gpukeeper {
 namespace {
@@ -39,15 +39,14 @@ Async<> Suspender::Patrol() {
   while (true) {
     const Journal& journal = node_->records.journal();
     co_await bell_.Wait(journal.suspensions.empty() ? kNoDeadline : Clock::now() + kPatrolPeriod);
-    // In another pid namespace than the last daemon's, all of them would seem to have ended.
+    std::erase_if(rests_,
+                  [&](const auto& entry) { return !journal.suspensions.contains(entry.first); });
     const Result<> trusted = co_await node_->host.CheckPids();
     if (!trusted) continue;
     const std::set<ProcessKey> ended = co_await node_->host.FindEnded(ProcessesIn(journal));
     for (const ProcessKey& process : ended) {
       if (!work_.contains(process)) ForgetEndedProcess(*node_, process);
     }
-    std::erase_if(rests_,
-                  [&](const auto& entry) { return !journal.suspensions.contains(entry.first); });
     for (const SuspensionRecord& suspension : journal.suspensions | std::views::values)
       Tend(suspension);
   }

@@ -72,7 +72,7 @@ Launcher::Launcher(Loop& loop, std::filesystem::path program)
 
 Result<std::shared_ptr<Worker>> Launcher::Start(std::string_view gpu) {
   if (shutting_down_) return FailWithShutdown();
-  if (suspension_) return std::unexpected(*suspension_);
+  if (refusal_) return std::unexpected(*refusal_);
   std::array<int, 2> ends{};
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
     return FailWithErrno("make a socket for a worker");
@@ -90,8 +90,8 @@ Result<std::shared_ptr<Worker>> Launcher::Start(std::string_view gpu) {
              std::make_shared<Worker>(*loop_, pid, std::move(ours), std::move(our_files));
 }
 
-void Launcher::Suspend(const Error& why) {
-  suspension_ = why;
+void Launcher::Pause(const Error& why) {
+  refusal_ = why;
   for (const auto& worker : workers_ | std::views::values) worker->Stop(why);
 }
 

@@ -19,9 +19,9 @@ class Launcher {
   Result<std::shared_ptr<Worker>> Start(std::string_view gpu = "");
   bool has_workers() const { return !workers_.empty(); }
 
-  // Stops every worker, and starts none until Resume.
-  void Suspend(const Error& why);
-  void Resume() { suspension_.reset(); }
+  // Stops every worker, and starts none until Unpause.
+  void Pause(const Error& why);
+  void Unpause() { refusal_.reset(); }
 
   // Stops every worker, starts no more, and waits for them until the deadline.
   Async<> Shutdown(Deadline deadline);
@@ -33,7 +33,7 @@ class Launcher {
   std::filesystem::path program_;
   asio::signal_set child_ended_;
   std::map<pid_t, std::shared_ptr<Worker>> workers_;
-  std::optional<Error> suspension_;
+  std::optional<Error> refusal_;
   bool shutting_down_ = false;
 };
 

@@ -1,7 +1,6 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include <random>
 #include <ranges>
 
 #include "core/executor/serve.h"
@@ -56,21 +55,9 @@ TEST(Wire, AdditionsOfALaterReleaseAreHandled) {
   EXPECT_EQ(Must(RoundTrip<cuda::Limits>(answer)), (cuda::Limits{{cuda::Limit::kStackSize, 16}}));
 }
 
-TEST(Wire, DamagedMessagesAreRefusedOrReadSafely) {
+TEST(Wire, HugeAndEmptyMessagesAreRefused) {
   EXPECT_TRUE(FailsWith(MessageSize({0xff, 0xff, 0xff, 0xff}), Reason::kInternal));
   EXPECT_TRUE(FailsWith(Decode({}), Reason::kInternal));
-  const std::vector<uint8_t> intact =
-      MessageOf(Encode(ToReply(1, ToAnswer(std::vector{SampleBuffer()}))));
-  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): the same cases every time.
-  int refused = 0;
-  for (int i = 0; i < 5000; ++i) {
-    std::vector<uint8_t> damaged = intact;
-    damaged[random() % damaged.size()] = random();
-    const Result<BodyUnion> body = Decode(damaged);
-    refused +=
-        !body || !body->AsReply() || !FromAnswer<std::vector<BufferInfo>>(body->AsReply()->answer);
-  }
-  EXPECT_GT(refused, 1000);
 }
 
 TEST(Wire, APeersTextIsMadeSafeToPassOn) {

@@ -3,6 +3,7 @@
 #include "core/wire/convert.h"
 #include "core/wire/frame.h"
 #include "server/daemon/async/promise.h"
+#include "server/daemon/async/shared_reading.h"
 #include "server/daemon/workers/channel.h"
 #include "tests/support/result_matchers.h"
 
@@ -35,6 +36,28 @@ TEST_F(AsyncTest, APromiseOutlastsAWaiterThatGivesUp) {
   promise.Resolve(1);
   promise.Resolve(2);
   EXPECT_EQ(Must(Finish([&] { return promise.Wait(Clock::now()); })), 1);
+}
+
+TEST_F(AsyncTest, ThoseWhoAskDuringAReadingShareTheNext) {
+  SharedReading<int> reading;
+  const Promise<> driver;
+  int begun = 0;
+  const auto read = [&]() -> Async<int> {
+    const int number = ++begun;
+    GK_CO_TRY(co_await driver.Wait(kNoDeadline));
+    co_return number;
+  };
+  const auto ask = [&] { return reading.Take(read); };
+  const std::array askers = {Spawn(loop, ask), Spawn(loop, ask), Spawn(loop, ask)};
+  loop.poll();
+  EXPECT_EQ(begun, 1);
+  driver.Resolve({});
+  std::vector<int> answers;
+  answers.reserve(askers.size());
+  for (const Promise<int>& asker : askers)
+    answers.push_back(Must(Finish([&] { return asker.Wait(kNoDeadline); })));
+  EXPECT_EQ(answers, (std::vector{1, 2, 2}));
+  EXPECT_EQ(Must(Finish(ask)), 3);
 }
 
 TEST_F(AsyncTest, TurnsComeInOrderAndTheLineIsBounded) {

@@ -1,7 +1,7 @@
 #include "server/daemon/api/names.h"
 
 #include "server/daemon/devices/selector.h"
-#include "server/daemon/endpoints.h"
+#include "server/daemon/listen_address.h"
 #include "tests/support/result_matchers.h"
 
 namespace gpukeeper {

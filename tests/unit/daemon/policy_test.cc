@@ -24,7 +24,7 @@ TEST(Ledger, ManagedBuffersTogetherStayWithinFreeMemory) {
   EXPECT_TRUE(ledger.Book(kManagedBuffer, 4 * kGiB, kFree, ledger.mark()));
   EXPECT_TRUE(ledger.Book(kOwnRange, 6 * kGiB, kFree, ledger.mark()));
   first = {};
-  EXPECT_EQ(ledger.managed_bytes(), 0);
+  EXPECT_EQ(ledger.KeptForManaged(), 0);
 }
 
 TEST(Ledger, AnAllocationCountsUntilAReadingHasSeenIt) {

@@ -1,4 +1,4 @@
-#include "server/daemon/suspension/suspension_log.h"
+#include "server/daemon/suspension/suspension_book.h"
 
 #include <functional>
 #include <memory>
@@ -48,7 +48,8 @@ Async<> TryRemoveMark(const Facilities& node, ProcessKey process) {
   if (node.records.suspension(process) != nullptr) co_return Result<>();
   const std::shared_ptr<Agent> agent = node.agents.Find(process);
   if (!agent) co_return FailWithNoAgent(process.pid);
-  co_return co_await agent->Ask<void>("", wire::EndSuspendT{}, Clock::now() + Agent::kPatience);
+  co_return co_await agent->AskWithin<void>("", wire::EndSuspendT{},
+                                            Clock::now() + Agent::kPatience);
 }
 
 }  // namespace

@@ -1,12 +1,11 @@
-#ifndef GPUKEEPER_SERVER_DAEMON_ENDPOINTS_H_
-#define GPUKEEPER_SERVER_DAEMON_ENDPOINTS_H_
+#ifndef GPUKEEPER_SERVER_DAEMON_LISTEN_ADDRESS_H_
+#define GPUKEEPER_SERVER_DAEMON_LISTEN_ADDRESS_H_
 
-#include <filesystem>
 #include <optional>
+#include <string>
 #include <string_view>
 
 #include "core/base/error.h"
-#include "core/base/owned.h"
 
 namespace gpukeeper {
 
@@ -34,17 +33,6 @@ struct ListenFlags {
 // Refuses plaintext beyond loopback that was not asked for. An empty address is none.
 Result<std::optional<ListenAddress>> ParseListenAddress(const ListenFlags& flags);
 
-// The folder of the daemon's sockets, which no other daemon can use while this object lives.
-struct RuntimeDir {
-  // Creates the folder if need be. Refuses one in which another user could swap the socket.
-  static Result<RuntimeDir> Claim(const std::filesystem::path& folder);
-
-  std::filesystem::path api_socket;
-  // In a folder of its own, which workloads can mount and which outlasts the daemon.
-  std::filesystem::path agent_socket;
-  Cleanup release;
-};
-
 }  // namespace gpukeeper
 
-#endif  // GPUKEEPER_SERVER_DAEMON_ENDPOINTS_H_
+#endif  // GPUKEEPER_SERVER_DAEMON_LISTEN_ADDRESS_H_
