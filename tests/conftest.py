@@ -19,6 +19,8 @@ def pytest_addoption(parser):
     default = Path(__file__).parent.parent / "dist/gpukeeper"
     parser.addoption("--package", default=default, help="the unpacked package")
     parser.addoption("--simulator", action="store_true", help="use simulated GPUs")
+    parser.addoption("--soak-rounds", type=int, default=2, help="how long each soak goes on")
+    parser.addoption("--soak-seed", type=int, default=1)
 
 
 def pytest_configure(config):

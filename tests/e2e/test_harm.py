@@ -15,7 +15,9 @@ def no_memory():
 
 
 def room(api, device="devices/0"):
-    return api.GetMemoryInfo(name=device).available_bytes - HEADROOM
+    """For a managed buffer. The headroom is booked with the first."""
+    memory = api.GetMemoryInfo(name=device)
+    return min(memory.available_bytes, memory.free_bytes - HEADROOM)
 
 
 @pytest.mark.parametrize(

@@ -169,7 +169,7 @@ def test_a_restarted_daemon_stays_detached_until_a_reboot(daemon, start_daemon, 
     second.stop()
 
     with (
-        contextlib.closing(sqlite3.connect(daemon.folder / "state/state.db")) as database,
+        contextlib.closing(sqlite3.connect(daemon.state_file)) as database,
         database,
     ):
         database.execute("UPDATE detachment SET boot_id = 'an earlier boot'")

@@ -27,7 +27,7 @@ def test_topology(simulate, start_daemon, package, tmp_path, wiring, links, row)
     paths = [enum_name(peer, "path") for peer in first.peers]
     assert paths == ["ONE_SWITCH", "NUMA_NODE", "NUMA_NODE", "SYSTEM"]
     assert [other.hardware.numa_node for other in others] == [0, 0, 0, 1]
-    assert first.supports.nvlink == first.hardware.HasField("nvlinks") == (wiring != "none")
+    assert first.supports.nvlink == first.hardware.HasField("nvlink_count") == (wiring != "none")
     assert Cli(package, daemon.address, tmp_path)("topology").splitlines()[1].split() == row.split()
 
 

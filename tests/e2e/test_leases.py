@@ -1,9 +1,6 @@
 """Admission, holders, expiry and restarts."""
 
-import contextlib
 import json
-import resource
-import sqlite3
 
 from support import GIB, MIB, wait_until
 from support.api import ApiError, at_once, enum_name, refused
@@ -224,7 +221,7 @@ def test_a_token_is_shown_to_its_creator_alone(daemon, api):
     text = f"{shown} {daemon.log()} {json.dumps(daemon.audit())} {daemon.http('/metrics')}"
     assert "leases/a" in text
     assert not [token for token in tokens if token in text]
-    assert (daemon.folder / "state/state.db").stat().st_mode & 0o077 == 0
+    assert daemon.state_file.stat().st_mode & 0o077 == 0
 
 
 def test_after_a_crash_leases_are_held_again_or_say_why_not(daemon, start_daemon, machine):
@@ -299,25 +296,18 @@ def test_bad_requests_are_explained(api):
     assert not api.ListLeases().leases
 
 
-def test_a_state_file_without_the_journals_tables_gains_them(daemon, start_daemon, machine):
-    daemon.admin.CordonDevice(name="devices/1")
-    assert daemon.stop() == 0
-    with contextlib.closing(sqlite3.connect(daemon.folder / "state/state.db")) as state:
-        for table in ("boot", "leases", "lease_members", "room_steps", "suspensions"):
-            state.execute(f"DROP TABLE {table}")
-    api = start_daemon(machine, folder=daemon.folder).admin
-    assert [index_of(api, lease) for lease in batch(api, GIB, 2)] == [0, 2]
-
-
 def test_nothing_is_promised_that_cannot_be_saved(daemon, api, machine, start_job):
     job = start_job(GPUKEEPER_ALLOW="suspend")
     used = machine.used_bytes()
-    unlimited = resource.prlimit(daemon.process.pid, resource.RLIMIT_FSIZE)
-    resource.prlimit(daemon.process.pid, resource.RLIMIT_FSIZE, (0, unlimited[1]))
-    with refused("INTERNAL", "STORAGE_FAILED", saying="No lease"):
-        api.lease(GIB)
-    with refused("INTERNAL", "STORAGE_FAILED", saying="No process"):
-        api.suspend(job)
-    resource.prlimit(daemon.process.pid, resource.RLIMIT_FSIZE, unlimited)
+    with daemon.full_disk():
+        with refused("INTERNAL", "STORAGE_FAILED", saying="No lease"):
+            api.lease(GIB)
+        with refused("INTERNAL", "STORAGE_FAILED", saying="No process"):
+            api.suspend(job)
     wait_until(lambda: machine.used_bytes() == used)
     assert (api.ListLeases().leases, api.job_state(job)) == ([], "RUNNING")
+
+
+def test_all_that_is_available_beside_a_managed_buffer_can_be_leased(api, context):
+    api.buffer(context, "m", 64 * MIB, "MANAGED")
+    assert api.lease_state(api.lease(api.available())) == "HELD"

@@ -1,9 +1,12 @@
 """A lease takes the least that suffices, and gives back what it took in vain."""
 
+import signal
+
 import pytest
 
 from support import GIB, MIB, wait_until
 from support.api import ApiError, at_once, refused, steps_of
+from support.daemon import process_state
 from support.job import START
 
 
@@ -187,3 +190,19 @@ def test_a_lease_that_is_making_room_does_not_displace_one_being_held_again(
     machine.fault(0, "none")
     api.DeleteLease(name=call.result().name)
     assert (state, job("holds(data)")) == ("HELD", True)
+
+
+def test_a_donor_that_is_stopped_in_mid_call_holds_up_no_lease(api, package, tenant):
+    stopping, willing = tenant(), tenant(cached=6 * GIB)
+    stopping(f"""
+import ctypes, os, signal
+def stop(*_): return os.kill(os.getpid(), signal.SIGSTOP) or 0
+callback = ctypes.CFUNCTYPE(c_uint64, ctypes.c_void_p, c_int, c_int)(stop)
+ctypes.CDLL("{package.agent}").gpukeeper_agent_register_callback(b"stop", callback, None)
+""")
+    try:
+        lease = api.lease(6 * GIB, may_reclaim=True, timeout=20)
+        assert process_state(stopping.pid) == "T"
+    finally:
+        stopping.process.send_signal(signal.SIGCONT)
+    assert steps_of(lease) == [("RECLAIM", willing.pid)]

@@ -58,7 +58,7 @@ def test_the_executor_and_the_simulator_need_only_glibc(unpacked):
 def test_the_agent_exports_only_its_entry_points_and_needs_glibc_2_28(unpacked):
     toolchain = output_of([ROOT / "tools/prefix", "build"]).strip()
     symbols = output_of([f"{toolchain}/bin/x86_64-conda-linux-gnu-nm", "-D", unpacked.agent])
-    ours = ["register_buffer", "register_pool", "register_callback", "unregister"]
+    ours = ["register_buffer", "register_callback", "register_pool", "unregister"]
     assert re.findall(r"^\w+ \w (.*)", symbols, re.M) == [
         "InitializeInjection",
         *(f"gpukeeper_agent_{name}" for name in ours),
@@ -110,3 +110,9 @@ def test_tls_works_with_the_toolchain_out_of_reach(unpacked, without_toolchain, 
         assert "over-tls" in output_of([*without_toolchain, unpacked.cli, "node", *flags])
     finally:
         server.stop(None).wait()
+
+
+def test_the_bundled_libraries_licences_are_listed(unpacked):
+    index = (unpacked.root / "share/doc/gpukeeper/licenses/INDEX").read_text()
+    for name in ("libgrpc", "libprotobuf", "openssl", "libcurl", "libstdcxx", "asio"):
+        assert re.search(rf"^{name}-\S+: \S", index, re.M), name

@@ -1,5 +1,6 @@
 """What ListProcesses says of unusual processes and nodes, and `gpukeeper run`."""
 
+import copy
 import os
 import signal
 import subprocess
@@ -11,7 +12,9 @@ from support.api import outcome, refused
 from support.cli import Cli
 from support.daemon import private_flags
 from support.job import START
+from support.machine import output_of
 from support.pod import seeing
+from support.tour import POD
 
 
 @pytest.fixture
@@ -90,13 +93,19 @@ def test_a_viewer_can_look_but_not_reclaim(daemon, job):
         daemon.viewer.ReclaimMemory(name=job.name)
 
 
+@pytest.fixture
+def unshare():
+    """The words that run a program in a pid namespace of its own."""
+    words = ["unshare", "--map-root-user", "--pid", "--kill-child", "--mount-proc"]
+    if subprocess.run([*words, "true"], capture_output=True).returncode != 0:
+        pytest.skip("this machine allows no pid namespace")
+    return words
+
+
 @pytest.mark.parametrize("trusting", [False, True])
 def test_outside_the_hosts_pid_namespace_it_says_so_and_does_not_act(
-    machine, package, new_folder, tmp_path, trusting
+    machine, package, new_folder, tmp_path, unshare, trusting
 ):
-    unshare = ["unshare", "--map-root-user", "--pid", "--kill-child", "--mount-proc"]
-    if subprocess.run([*unshare, "true"], capture_output=True).returncode != 0:
-        pytest.skip("this machine allows no pid namespace")
     folder = new_folder()
     flags = [*private_flags(folder), f"--trust_pids={trusting}"]
     cli = Cli(package, str(folder / "api.sock"), tmp_path)
@@ -112,6 +121,44 @@ def test_outside_the_hosts_pid_namespace_it_says_so_and_does_not_act(
                     assert "UNTRUSTED_PID" in cli.fails(line + " --json", 7)
         finally:
             daemon.kill()
+
+
+def test_a_daemon_that_cannot_see_holders_neither_ends_nor_starves_them(
+    daemon, machine, job, start_daemon, unshare
+):
+    api, used = daemon.admin, machine.used_bytes()
+    running = api.lease(GIB, ttl=1, holder={"process": job.name})
+    starting = api.lease(GIB, holder={"pod_uid": POD})
+    api.lease(GIB, gpu=1, ttl=2)
+    daemon.kill()
+    hidden = copy.copy(machine)
+    hidden.command = lambda *words: [*unshare, *machine.command(*words)]
+    blind = start_daemon(hidden, folder=daemon.folder)
+    try:
+        wait_until(lambda: not blind.admin.ListLeases(device="devices/1").leases)
+        wait_until(lambda: "cannot tell" in blind.admin.GetLease(name=starting.name).error.message)
+        assert blind.admin.lease_state(running) == "CLAIMED"
+        assert machine.used_bytes() == used
+    finally:
+        blind.kill()
+
+
+def test_a_lease_ends_with_its_holder_in_the_daemons_own_pid_namespace(
+    machine, package, new_folder, unshare
+):
+    folder = new_folder()
+    cli = f"{package.cli} --server {folder}/api.sock"
+    script = f"""
+        {package.daemon} {" ".join(private_flags(folder))} >/dev/null &
+        until {cli} memory >/dev/null; do sleep 0.1; done
+        lease=$({cli} lease create own --memory 1GiB --ttl 5s --json)
+        export GPUKEEPER_LEASE=$(echo "$lease" | sed -n 's/.*"token": "\\([^"]*\\)".*/\\1/p')
+        {cli} run -- {package.simulator} workload &
+        until {cli} lease list --json | grep CLAIMED; do sleep 0.1; done
+        kill $!
+        while {cli} lease list --json | grep -q leases/own; do sleep 0.1; done
+    """
+    assert "CLAIMED" in output_of([*unshare, *machine.command("bash", "-ec", script)], timeout=60)
 
 
 def test_mistaken_pids_get_a_hint(cli, job):

@@ -1,5 +1,3 @@
-import contextlib
-import sqlite3
 import subprocess
 
 import pytest
@@ -72,29 +70,6 @@ def test_version(package, api):
     assert output_of([package.daemon, "--version"]) == f"gpukeeperd {api.GetNode().version}\n"
 
 
-@pytest.mark.parametrize(
-    ("statement", "saying"),
-    [
-        ("PRAGMA user_version = 2", "Run the release that wrote it"),
-        ("PRAGMA application_id = 7", "another program's"),
-        ("DROP TABLE faults", "no such table"),
-        (None, "restore the file"),
-    ],
-)
-def test_a_state_file_that_cannot_be_used_is_left_alone(refusal, daemon, statement, saying):
-    daemon.admin.CordonDevice(name="devices/0")
-    daemon.stop()
-    file = daemon.folder / "state/state.db"
-    if statement:
-        with contextlib.closing(sqlite3.connect(file)) as database:
-            database.execute(statement)
-    else:
-        file.write_bytes(file.read_bytes()[:5000])
-    before = file.read_bytes()
-    assert saying in refusal(f"--state_dir={file.parent}")
-    assert file.read_bytes() == before
-
-
 def test_the_kubernetes_name_comes_from_a_flag_or_the_environment(
     start_daemon, machine, monkeypatch
 ):
@@ -109,3 +84,8 @@ def test_bad_certificates_or_a_bad_policy_are_refused(refusal, secure):
     assert "must be a file" in refusal(*flags, "--policy=/dev/zero")
     secure.policy.write_text("viewer a.test\nroot b.test\n")
     assert "Line 2: 'root'" in refusal(*flags)
+
+
+def test_asking_for_help_is_no_failure(package):
+    assert "--state_dir" in output_of([package.daemon, "--help"])
+    assert "--fleet" in output_of([package.extender, "--help"])

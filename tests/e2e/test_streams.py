@@ -54,7 +54,7 @@ def test_the_sampler_slows_down_without_watchers(daemon, api):
 @pytest.mark.parametrize(
     ("method", "fields", "saying"),
     [
-        ("WatchDevices", {"interval": {"nanos": 19 * MS}}, "interval must be from 0.02s to 60s"),
+        ("WatchDevices", {"interval": {"nanos": 19 * MS}}, "interval must be from 20ms to 1m"),
         ("WatchDevices", {"interval": {"seconds": 2**62}}, "interval"),
         ("WatchDevices", {"heartbeat": {"seconds": -1}}, "heartbeat"),
         ("WatchEvents", {"heartbeat": {}}, "heartbeat"),
@@ -143,7 +143,7 @@ def test_the_cli_follows_events_through_a_restart(daemon, cli, start_daemon, mac
 def test_the_cli_watches(daemon, api, cli):
     assert len(cli("watch --count 1").splitlines()) == 3
     assert len(json.loads(cli("watch --count 1 --json"))["devices"]) == 3
-    assert "from 0.02s" in cli.fails("watch --interval 1ms", 2)
+    assert "from 20ms" in cli.fails("watch --interval 1ms", 2)
     api.CordonDevice(name="devices/2")
     assert "GPU 2  health-changed" in cli("events 2 --kind XID,health-changed")
     assert len(cli("events --count 1").splitlines()) == 1
@@ -233,3 +233,8 @@ def test_memory_stays_flat_under_churn_and_1000_watchers(simulate, start_daemon,
     report(f"1000 watchers: {early:.1f} MiB in the first 250 processes, {late:.1f} in the rest")
     report(f"messages: {sum(counts)} in all, {counts[0]} to a fast reader, {backlog} kept for none")
     assert late < early * 1.1, sizes
+
+
+def test_events_take_the_name_for_every_device(api):
+    api.CordonDevice(name="devices/1")
+    assert api.events("CHANGE", device="devices/-") == api.events("CHANGE") != []

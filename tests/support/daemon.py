@@ -3,6 +3,7 @@ import functools
 import json
 import os
 import re
+import resource
 import signal
 import subprocess
 from http.client import HTTPConnection, HTTPSConnection
@@ -68,6 +69,7 @@ class Daemon:
     def __init__(self, machine, folder, flags):
         self.folder = folder
         self.socket = folder / "api.sock"
+        self.state_file = folder / "state/state.db"
         self.agent_socket = folder / "agent/agent.sock"
         self._log = folder / "log"
         self._killed = False
@@ -116,6 +118,22 @@ class Daemon:
         """A number from its /proc/PID/status, such as Threads, or VmRSS in KiB."""
         status = Path(f"/proc/{self.process.pid}/status").read_text()
         return int(re.search(rf"{field}:\s+(\d+)", status)[1])
+
+    def descriptor_count(self):
+        return len(os.listdir(f"/proc/{self.process.pid}/fd"))
+
+    def fill_disk(self):
+        """From now on it can write to no file. Returns the limits that it had."""
+        usual = resource.prlimit(self.process.pid, resource.RLIMIT_FSIZE)
+        return resource.prlimit(self.process.pid, resource.RLIMIT_FSIZE, (0, usual[1]))
+
+    @contextlib.contextmanager
+    def full_disk(self):
+        usual = self.fill_disk()
+        try:
+            yield
+        finally:
+            resource.prlimit(self.process.pid, resource.RLIMIT_FSIZE, usual)
 
     def open_files(self):
         """What it and its children have open or mapped."""
