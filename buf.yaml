@@ -12,3 +12,7 @@ lint:
     # Get, Create and Update return the resource itself.
     - RPC_RESPONSE_STANDARD_NAME
     - RPC_REQUEST_RESPONSE_UNIQUE
+breaking:
+  use:
+    # The strictest: generated code must go on compiling too.
+    - FILE
