@@ -37,6 +37,21 @@ def test_nothing_is_acknowledged_into_a_file_that_is_no_longer_the_daemons(daemo
     assert (daemon.state_file.read_bytes() if daemon.state_file.exists() else None) == left
 
 
+def test_a_file_of_the_same_size_that_is_copied_over_it_is_left_alone(daemon, api):
+    api.lease(GIB)
+    before = daemon.state_file.stat()
+    other = b"x" * before.st_size
+
+    def copied_at_a_later_time():
+        daemon.state_file.write_bytes(other)
+        return daemon.state_file.stat().st_mtime_ns != before.st_mtime_ns
+
+    wait_until(copied_at_a_later_time)
+    with refused("INTERNAL", "STORAGE_FAILED"):
+        api.lease(GIB)
+    assert daemon.state_file.read_bytes() == other
+
+
 def test_the_first_releases_state_opens_whole(daemon, api, machine, start_daemon, start_job):
     holder, paused = start_job(agent=False), start_job(GPUKEEPER_ALLOW="suspend")
     names, uuids = [api.full_name(holder), api.full_name(paused)], [x.uuid for x in machine.gpus()]

@@ -77,7 +77,8 @@ Result<Store::Contents> Load(const Database& database, const std::string& boot_i
 Store::Footprint FootprintOf(const std::filesystem::path& file) {
   struct stat status{};
   if (stat(file.c_str(), &status) != 0) return {};
-  return {status.st_dev, status.st_ino, status.st_size};
+  return {status.st_dev, status.st_ino, status.st_size, status.st_mtim.tv_sec,
+          status.st_mtim.tv_nsec};
 }
 
 std::unexpected<Error> Refuse(const std::filesystem::path& file, const Error& cause) {
@@ -138,15 +139,17 @@ Result<> Store::Save(const std::optional<NodeRecord>& record, const JournalChang
   // SQLite would go on committing to a file that has no name, or over what is left of one.
   if (FootprintOf(file_) != footprint_) {
     return Fail(Reason::kStorageFailed,
-                "{} has been removed, replaced or cut, and is left as it is. Nothing more can be "
-                "saved: restart the daemon.",
+                "Another program has removed or changed {}, which is left as it is. Nothing more "
+                "can be saved: restart the daemon.",
                 file_.native());
   }
   const Result<> saved = database_.InTransaction([&]() -> Result<> {
     if (record) GK_TRY(WriteNode(database_, *record));
     return WriteJournal(database_, changes);
   });
-  footprint_.bytes = FootprintOf(file_).bytes;
+  const Footprint written = FootprintOf(file_);
+  if (written.device == footprint_.device && written.inode == footprint_.inode)
+    footprint_ = written;
   if (saved) return {};
   return Fail(Reason::kStorageFailed,
               "Could not write {}: {}. The change is in force, but a restart would lose it. Check "

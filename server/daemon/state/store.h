@@ -26,6 +26,8 @@ class Store {
     uint64_t device = 0;
     uint64_t inode = 0;
     int64_t bytes = 0;
+    int64_t modified_s = 0;
+    int64_t modified_ns = 0;
     bool operator==(const Footprint&) const = default;
   };
 
