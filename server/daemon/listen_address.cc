@@ -15,6 +15,8 @@ namespace {
 std::optional<asio::ip::address> ParseHost(std::string_view host) {
   if (host.empty()) return asio::ip::address_v6::any();
   if (host == "localhost") return asio::ip::address_v4::loopback();
+  // Asio stops at a NUL, and takes anything after a '%'.
+  if (Printable(host, host.size()) != host) return std::nullopt;
   std::error_code invalid;
   const asio::ip::address address =
       host.starts_with('[') && host.ends_with(']')

@@ -48,7 +48,7 @@ TEST(DeviceSelector, TakesEachSpelling) {
   EXPECT_TRUE(Must(DeviceSelector::Parse("2")).Matches(2, std::nullopt));
 }
 
-Result<std::optional<ListenAddress>> Listen(const char* address, bool certificates = false,
+Result<std::optional<ListenAddress>> Listen(const std::string& address, bool certificates = false,
                                             bool insecure = false) {
   return ParseListenAddress({"--listen", "--insecure", address, certificates, insecure});
 }
@@ -69,9 +69,10 @@ TEST(ListenAddress, PlaintextBeyondLoopbackMustBeAskedFor) {
 
 TEST(ListenAddress, MustBeAnAddressAndAPort) {
   for (const char* address : {"9470", "localhost", "localhost:", "localhost:65536", "localhost:1x",
-                              "127.0.0.1.example:1", "unix:1", "::1:1"}) {
+                              "127.0.0.1.example:1", "unix:1", "::1:1", "[::1%\x1b]:1"}) {
     EXPECT_TRUE(FailsWith(Listen(address, true), Reason::kInvalidArgument, "HOST:PORT")) << address;
   }
+  EXPECT_FALSE(Listen(std::string("127.0.0.1") + '\0' + "x:1"));
 }
 
 }  // namespace
