@@ -160,13 +160,13 @@ def test_a_failed_checkpoint_unlocks(api, machine, job):
 def test_a_job_that_the_driver_breaks_is_reported_until_it_ends(daemon, api, machine, job):
     machine.fault(0, "checkpoint-breaks")
     with refused("FAILED_PRECONDITION", "PROCESS_FAILED"):
-        api.ListPools(parent=job.context)
-    with refused("FAILED_PRECONDITION", "PROCESS_FAILED"):
         api.suspend(job)
     machine.fault(0, "none")
     assert (api.job_state(job), daemon.metric("suspension_failed")) == ("FAILED", [1])
     with refused("FAILED_PRECONDITION", "PROCESS_FAILED", saying="restarted"):
         api.ResumeProcess(name=job.name)
+    with refused("FAILED_PRECONDITION", "PROCESS_FAILED"):
+        api.ListPools(parent=job.context)
     job.kill()
     wait_until(lambda: not daemon.metric("suspension_failed"))
 
