@@ -101,8 +101,12 @@ class World:
                 if self.api.lease_state(self.leases[name]) == "FAILED":
                     self.api.DeleteLease(name=self.leases.pop(name).name)
 
+    def live_leases(self):
+        """A failed one is listed for a minute, whatever its TTL."""
+        return [x for x in self.api.ListLeases().leases if enum_name(x, "state") != "FAILED"]
+
     def await_expiry(self):
-        wait_until(lambda: all(each.ttl.seconds == LONG for each in self.api.ListLeases().leases))
+        wait_until(lambda: all(each.ttl.seconds == LONG for each in self.live_leases()))
 
     def suspend(self):
         if job := self.pick(self.running()):
@@ -129,7 +133,7 @@ class World:
     def overbooked(self):
         """By the simulator's accounts, read first since meanwhile leases can only end."""
         gpus = self.machine.status()
-        leases = [x for x in self.api.ListLeases().leases if enum_name(x, "state") != "FAILED"]
+        leases = self.live_leases()
         holders = {name: job for job, name in self.jobs.items()}
         for gpu in gpus:
             used = {process["pid"]: process["bytes"] for process in gpu["processes"]}
