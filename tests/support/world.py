@@ -49,7 +49,13 @@ class World:
         return fields | {"may_reclaim": self.random.random() < 0.7}
 
     def create(self, wish=None):
-        lease = outcome(self.api.CreateLease, **wish or self.wish())
+        wish = wish or self.wish()
+
+        def answer():
+            lease = outcome(self.api.CreateLease, **wish)
+            return None if isinstance(lease, ApiError) and lease.reason == "BUSY" else lease
+
+        lease = wait_until(answer)
         if isinstance(lease, ApiError):
             assert lease.reason == "OUT_OF_MEMORY", lease
             self.seen["refusal"] += 1

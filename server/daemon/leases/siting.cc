@@ -16,6 +16,12 @@ std::string LabelOf(const Facilities& node, const std::string& gpu) {
   return device != nullptr && device->index ? std::to_string(*device->index) : gpu;
 }
 
+// Leaving such a device out could refuse a lease that fits, or suspend a job in vain.
+bool AwaitsFirstReading(const DeviceStatus& device) {
+  return device.error && device.error->reason == Reason::kBusy && !device.health.cordon &&
+         device.health.state == Health::State::kUnknown;
+}
+
 // A second process could not even make a context there.
 Result<> CheckNotExclusive(const Facilities& node, const Site& site, const LeaseRecord& lease) {
   const DeviceStatus* device = node.sampler.Find(site.gpu);
@@ -119,6 +125,10 @@ Async<std::vector<std::string>> FindCandidates(const Facilities& node, LeaseRequ
   std::vector<Error> refusals;
   for (const DeviceStatus* device : node.sampler.Statuses()) {
     if (request.devices.erase(device->id) == 0) continue;
+    if (AwaitsFirstReading(*device)) {
+      co_return Fail(Reason::kBusy, "GPU {} has not been read yet. Try again shortly.",
+                     LabelOf(node, device->id));
+    }
     if (const Result<> schedulable = CheckSchedulable(node, device->id)) {
       candidates.push_back(device->id);
     } else {

@@ -11,6 +11,7 @@
 #include <tuple>
 #include <vector>
 
+#include "server/daemon/leases/siting.h"
 #include "tests/sim/node/node.h"
 #include "tests/support/result_matchers.h"
 #include "tests/support/sample_job.h"
@@ -68,7 +69,10 @@ class NodeTest : public testing::Test {
     request.devices = {Must(Call([] { return node->inventory.FindUuid("0"); }))};
     request.size_bytes = bytes;
     request.ttl = std::chrono::hours(1);
-    return Call([request] { return node->grantor.Create(request, kNoDeadline); });
+    while (true) {
+      auto leases = Call([request] { return node->grantor.Create(request, kNoDeadline); });
+      if (leases || leases.error().reason != Reason::kBusy) return leases;
+    }
   }
 
   static void Delete(const LeaseRecord& lease) {
@@ -135,6 +139,26 @@ TEST_F(NodeTest, LeasesAndSuspensionsThatRaceLoseNoJob) {
   std::ignore = Call([key] { return node->suspender.Resume(key, kNoDeadline); });
   Must(Call([key] { return node->suspender.Resume(key, kNoDeadline); }));
   EXPECT_TRUE(job.EndsIntact());
+}
+
+TEST_F(NodeTest, ALeaseIsPutOffUntilEachGpuHasBeenRead) {
+  const std::unique_ptr<sim::Node> machine = sim::Node::FromEnvironment();
+  const auto stall_first_reading = [&machine] {
+    if (node->inventory.attachment()) machine->fault(0) = sim::GpuFault::kHang;
+  };
+  const auto candidates = Call([&]() -> Async<std::vector<std::string>> {
+    GK_CO_TRY(co_await node->inventory.Attached());
+    node->inventory.Detach();
+    const Cleanup listening = node->inventory.listeners().Add(stall_first_reading);
+    while (!node->inventory.attachment())
+      std::ignore = co_await node->inventory.Attach().Wait(kNoDeadline);
+    LeaseRequest request;
+    request.ids.emplace_back("early");
+    co_return co_await FindCandidates(node->facilities, request, Clock::now());
+  });
+  machine->fault(0) = sim::GpuFault::kNone;
+  EXPECT_TRUE(FailsWith(candidates, Reason::kBusy));
+  Delete(Must(Create("early", kGiB))[0]);
 }
 
 }  // namespace
