@@ -53,7 +53,8 @@ class World:
 
         def answer():
             lease = outcome(self.api.CreateLease, **wish)
-            return None if isinstance(lease, ApiError) and lease.reason == "BUSY" else lease
+            busy = isinstance(lease, ApiError) and lease.reason == "BUSY"
+            return None if busy and "has not been read yet" in lease.message else lease
 
         lease = wait_until(answer)
         if isinstance(lease, ApiError):

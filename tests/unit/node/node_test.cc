@@ -64,15 +64,25 @@ class NodeTest : public testing::Test {
     return future.get();
   }
 
+  void SetUp() override { Must(Call(&AwaitReadings)); }
+
+  static Async<> AwaitReadings() {
+    GK_CO_TRY(co_await node->inventory.Attached());
+    const Deadline deadline = Clock::now() + std::chrono::seconds(20);
+    const auto is_unread = [](const DeviceStatus* device) { return device->error.has_value(); };
+    while (std::ranges::any_of(node->sampler.Statuses(), is_unread)) {
+      if (Clock::now() >= deadline) co_return FailWithDeadline();
+      co_await Sleep(std::chrono::milliseconds(10));
+    }
+    co_return Result<>();
+  }
+
   static Result<Leases> Create(const std::string& id, uint64_t bytes, LeaseRequest request = {}) {
     request.ids = {id};
     request.devices = {Must(Call([] { return node->inventory.FindUuid("0"); }))};
     request.size_bytes = bytes;
     request.ttl = std::chrono::hours(1);
-    while (true) {
-      auto leases = Call([request] { return node->grantor.Create(request, kNoDeadline); });
-      if (leases || leases.error().reason != Reason::kBusy) return leases;
-    }
+    return Call([request] { return node->grantor.Create(request, kNoDeadline); });
   }
 
   static void Delete(const LeaseRecord& lease) {
@@ -147,17 +157,18 @@ TEST_F(NodeTest, ALeaseIsPutOffUntilEachGpuHasBeenRead) {
     if (node->inventory.attachment()) machine->fault(0) = sim::GpuFault::kHang;
   };
   const auto candidates = Call([&]() -> Async<std::vector<std::string>> {
-    GK_CO_TRY(co_await node->inventory.Attached());
     node->inventory.Detach();
     const Cleanup listening = node->inventory.listeners().Add(stall_first_reading);
-    while (!node->inventory.attachment())
+    for (int tries = 0; tries < 10 && !node->inventory.attachment(); ++tries)
       std::ignore = co_await node->inventory.Attach().Wait(kNoDeadline);
+    if (!node->inventory.attachment()) co_return FailWithDeadline();
     LeaseRequest request;
     request.ids.emplace_back("early");
     co_return co_await FindCandidates(node->facilities, request, Clock::now());
   });
   machine->fault(0) = sim::GpuFault::kNone;
   EXPECT_TRUE(FailsWith(candidates, Reason::kBusy));
+  Must(Call(&AwaitReadings));
   Delete(Must(Create("early", kGiB))[0]);
 }
 
