@@ -81,7 +81,7 @@ def start_daemon(new_folder):
 
 @pytest.fixture
 def daemon(start_daemon, machine):
-    return start_daemon(machine)
+    return start_daemon(machine).once_ready()
 
 
 @pytest.fixture

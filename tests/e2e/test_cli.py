@@ -28,7 +28,6 @@ def test_memory_is_an_aligned_table_in_human_units(cli, machine):
 
 
 def test_a_lost_gpu_is_shown_beside_the_others(cli, api, machine):
-    api.ListDevices()
     machine.fault(1, "lost")
     done = cli.run("devices")
     assert [line.count(b" lost ") for line in done.stdout.splitlines()] == [0, 0, 1, 0]

@@ -94,7 +94,6 @@ def test_calls_meet_their_deadlines_while_gpus_hang_for_ever(daemon, api, machin
 
 
 def test_a_list_is_answered_within_a_short_deadline_as_a_gpu_hangs(api, machine):
-    api.ListDevices()
     machine.fault(0, "hang")
     assert len(api.ListDevices(timeout=1).devices) == 4
 

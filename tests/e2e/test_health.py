@@ -91,6 +91,18 @@ def test_what_a_gpu_reports_lasts_as_long_as_it_does(api, machine, fault, expect
     wait_until(lambda: verdict_of(api) == HEALTHY)
 
 
+def test_a_gpu_that_was_never_identified_is_not_schedulable(start_daemon, machine):
+    machine.fault(0, "unknown-error")
+    api = start_daemon(machine).once_ready().admin
+    assert verdict_of(api) == ("UNHEALTHY", "DRIVER_ERROR", "INVESTIGATE", False)
+    # Faults and cordons are kept by UUID.
+    for call in (api.ClearDeviceFaults, api.CordonDevice):
+        with refused("INTERNAL", "DRIVER_ERROR", saying="Could not reach the GPU"):
+            call(name="devices/0")
+    machine.fault(0, "none")
+    wait_until(lambda: verdict_of(api) == HEALTHY)
+
+
 def test_faults_and_cordons_survive_a_kill_and_are_cleared_without_one(
     daemon, start_daemon, machine
 ):
@@ -157,8 +169,6 @@ def test_a_probe_that_could_harm_a_job_is_refused_and_blames_nothing(api, machin
 
 
 def test_a_restarted_daemon_stays_detached_until_a_reboot(daemon, start_daemon, machine):
-    # A GPU can be named without a driver only once it has been seen.
-    daemon.admin.ListDevices()
     daemon.admin.DetachDriver()
     daemon.admin.DetachDriver()
     daemon.kill()

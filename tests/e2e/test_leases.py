@@ -81,7 +81,7 @@ def test_a_mig_instance_can_be_leased_and_its_gpu_cannot(api, machine):
 
 def test_a_batch_is_all_or_none_and_prefers_nvlink_peers(simulate, start_daemon):
     machine = simulate("--gpus=4", "--memory=10GiB", "--nvlink=pairs")
-    api = start_daemon(machine).admin
+    api = start_daemon(machine).once_ready().admin
     api.lease(8 * GIB, gpu=0)
     api.lease(4 * GIB, gpu=1)
     with refused("RESOURCE_EXHAUSTED", "OUT_OF_MEMORY", saying="Only 3 of 4"):
@@ -175,7 +175,7 @@ def test_a_pods_agent_claims_without_a_token(machine, start_daemon, new_folder):
     (folder / "cgroup").write_text(f"0::/kubepods/burstable/pod{POD}/{'5d' * 32}\n")
     with Job(machine, folder / "agent/agent.sock") as job:
         in_a_pod = seeing(machine, {f"/proc/{job.pid}/cgroup": folder / "cgroup"})
-        api = start_daemon(in_a_pod, folder=folder).admin
+        api = start_daemon(in_a_pod, folder=folder).once_ready().admin
         lease = api.lease(10 * GIB, holder={"pod_uid": POD})
         assert job(f"{START}; fits(9 * GIB)")
         assert (api.lease_state(lease), api.available()) == ("CLAIMED", 0)

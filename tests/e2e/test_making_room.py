@@ -165,7 +165,7 @@ def test_a_crash_while_making_room_is_undone_and_a_repeat_starts_over(
     job = tenant(4 * GIB)
     request, _ = begin_making_room(daemon.admin, machine, job)
     daemon.kill()
-    api = start_daemon(machine, folder=daemon.folder).admin
+    api = start_daemon(machine, folder=daemon.folder).once_ready().admin
     machine.fault(0, "none")
     assert "restarted" in api.GetLease(name="leases/urgent").error.message
     assert job("holds(data)")
@@ -182,7 +182,7 @@ def test_a_lease_that_is_making_room_does_not_displace_one_being_held_again(
     job = tenant(4 * GIB)
     older = daemon.admin.lease(512 * MIB)
     daemon.kill()
-    api = start_daemon(machine, folder=daemon.folder).admin
+    api = start_daemon(machine, folder=daemon.folder).once_ready().admin
     wait_until(lambda: api.GetProcess(name=job.name).HasField("agent"))
     _, call = begin_making_room(api, machine, job)
     wait_until(lambda: api.GetLease(name=older.name).error.reason != "BUSY")

@@ -11,7 +11,6 @@ def read(api):
     def read():
         return api.GetMemoryInfo(name="devices/0")
 
-    api.ListDevices()
     read()
     return read
 

@@ -10,7 +10,7 @@ from http.client import HTTPConnection, HTTPSConnection
 from pathlib import Path
 
 from support import wait_until
-from support.api import Api
+from support.api import Api, outcome, verdict
 
 
 def stat_fields(pid):
@@ -91,6 +91,16 @@ class Daemon:
         pages = re.search(r"and probes on (\S+)", self.log())
         self.http_address = pages and pages[1]
         self.viewer = tcp and Api(machine.package, self.address)
+
+    def once_ready(self):
+        """Returns it once it has read every GPU. A fault or a lease would otherwise race that."""
+
+        def states():
+            devices = getattr(outcome(self.admin.ListDevices), "devices", ())
+            return {verdict(device)[0] for device in devices}
+
+        wait_until(lambda: (found := states()) and "UNKNOWN" not in found)
+        return self
 
     def log(self):
         return self._log.read_text()
