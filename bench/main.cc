@@ -1,4 +1,3 @@
-#include <sys/resource.h>
 
 #include <algorithm>
 #include <csignal>
@@ -14,6 +13,7 @@
 #include "CLI/CLI.hpp"
 #include "bench/figures.h"
 #include "bench/report.h"
+#include "common/program/file_limit.h"
 #include "common/version.h"
 #include "core/base/bytes.h"
 #include "core/base/text_file.h"
@@ -97,14 +97,6 @@ Result<> Run(Setting setting, const std::vector<std::string>& only) {
   return {};
 }
 
-// For a thousand watchers' connections.
-void RaiseFileLimit() {
-  rlimit limit{};
-  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
-  limit.rlim_cur = limit.rlim_max;
-  setrlimit(RLIMIT_NOFILE, &limit);
-}
-
 int Main(int argc, char** argv) {
   Setting setting{.folder = "/var/tmp", .usual_processes = 8};
   std::vector<std::string> only;
@@ -134,6 +126,7 @@ int Main(int argc, char** argv) {
     std::println(stderr, "gpukeeper-bench: {}. See 'gpukeeper-bench --help'.", error.what());
     return 2;
   }
+  // For a thousand watchers' connections.
   RaiseFileLimit();
   for (const int signal : {SIGINT, SIGTERM, SIGHUP, SIGPIPE})
     std::ignore = std::signal(signal, Interrupt);

@@ -14,9 +14,9 @@
 #include "absl/flags/reflection.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
-#include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "common/program/edited_text.h"
 #include "common/text.h"
 #include "core/base/text_file.h"
 
@@ -46,13 +46,11 @@ Result<std::string> ParseFlagLine(std::string_view line) {
 
 Result<Words> ReadFlagFile(std::string_view path) {
   GK_ASSIGN(const std::string text, ReadTextFile(std::string(path)));
-  if (text.contains('\0'))
-    return Fail(Reason::kInvalidArgument, "{} must be saved as UTF-8.", path);
-  const std::string lines =
-      absl::StrReplaceAll(absl::StripPrefix(text, "\xEF\xBB\xBF"), {{"\r\n", "\n"}, {"\r", "\n"}});
+  const Result<Words> lines = SplitEditedText(text);
+  if (!lines) return Fail(Reason::kInvalidArgument, "{}: {}", path, lines.error().message);
   Words flags;
   int number = 0;
-  for (std::string_view line : absl::StrSplit(lines, '\n')) {
+  for (std::string_view line : *lines) {
     ++number;
     line = Trimmed(line);
     if (line.empty() || line.starts_with('#')) continue;

@@ -1,5 +1,4 @@
 #include <curl/curl.h>
-#include <sys/resource.h>
 
 #include <algorithm>
 #include <chrono>
@@ -19,6 +18,7 @@
 #include "absl/log/log.h"
 #include "absl/status/status_macros.h"
 #include "absl/strings/numbers.h"
+#include "common/program/file_limit.h"
 #include "common/program/flags.h"
 #include "common/program/logging.h"
 #include "common/text.h"
@@ -72,10 +72,7 @@ absl::StatusOr<ServerOptions> ReadServerFlags() {
 
 absl::StatusOr<std::unique_ptr<Fleet>> StartFleet() {
   // Each node takes a descriptor.
-  if (rlimit limit{}; getrlimit(RLIMIT_NOFILE, &limit) == 0) {
-    limit.rlim_cur = limit.rlim_max;
-    setrlimit(RLIMIT_NOFILE, &limit);
-  }
+  RaiseFileLimit();
   FleetOptions options{absl::GetFlag(FLAGS_fleet), {.timeout = std::chrono::seconds(5)}};
   if (options.addresses.empty()) return absl::InvalidArgumentError("--fleet is required.");
   if (const std::string folder = absl::GetFlag(FLAGS_fleet_tls_dir); !folder.empty())

@@ -1,12 +1,11 @@
 #include "server/daemon/daemon.h"
 
-#include <sys/resource.h>
-
 #include <asio/signal_set.hpp>
 #include <list>
 
 #include "absl/log/log.h"
 #include "absl/random/random.h"
+#include "common/program/file_limit.h"
 #include "common/program/logging.h"
 #include "server/daemon/api/handlers.h"
 #include "server/daemon/api/http/status_pages.h"
@@ -31,16 +30,6 @@ constexpr size_t kMaxHttpConnections = 256;
   __lsan_do_leak_check();
 #endif
   std::_Exit(EXIT_SUCCESS);
-}
-
-// Agents alone may take as many descriptors as the usual soft limit, and each server four times
-// that.
-void RaiseFileLimit() {
-  rlimit limit{};
-  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
-  limit.rlim_cur =
-      std::max(limit.rlim_cur, std::min<rlim_t>(limit.rlim_max, 16 * Agents::kMaxConnections));
-  setrlimit(RLIMIT_NOFILE, &limit);
 }
 
 // Builds every library, each after those that it uses, and serves them.
@@ -198,7 +187,9 @@ Result<> OpenAndRun(const DaemonOptions& options) {
   GK_ASSIGN(std::filesystem::path worker, FindWorker());
   GK_ASSIGN(const RuntimeDir runtime_dir, RuntimeDir::Claim(options.runtime_dir));
   GK_ASSIGN(StateFile state_file, StateFile::Open(options.state_dir));
-  RaiseFileLimit();
+  // Agents alone may take as many descriptors as the usual soft limit, and each server four times
+  // that.
+  RaiseFileLimit(16 * Agents::kMaxConnections);
   return Daemon(options, std::move(worker), std::move(state_file), access.get()).Run(runtime_dir);
 }
 

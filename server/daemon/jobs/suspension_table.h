@@ -31,9 +31,6 @@ class SuspensionTable {
   const SuspensionRecord* Find(const ProcessKey& process) const {
     return records_->suspension(process);
   }
-  const std::map<ProcessKey, SuspensionRecord>& all() const {
-    return records_->journal().suspensions;
-  }
 
   void Begin(SuspensionRecord suspension);
   // Does nothing if the process has no suspension.

@@ -4,9 +4,8 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
-#include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
-#include "absl/strings/strip.h"
+#include "common/program/edited_text.h"
 #include "core/base/text_file.h"
 
 namespace gpukeeper {
@@ -75,12 +74,10 @@ Result<Policy::Rule> Policy::ParseRule(const std::vector<std::string_view>& word
 }
 
 Result<Policy> Policy::Parse(std::string_view text) {
-  if (text.contains('\0')) return Fail(Reason::kInvalidArgument, "It must be saved as UTF-8.");
-  absl::ConsumePrefix(&text, "\xEF\xBB\xBF");
-  const std::string lines = absl::StrReplaceAll(text, {{"\r\n", "\n"}, {"\r", "\n"}});
+  GK_ASSIGN(const std::vector<std::string> lines, SplitEditedText(text));
   Policy policy;
   int number = 0;
-  for (const std::string_view line : absl::StrSplit(lines, '\n')) {
+  for (const std::string_view line : lines) {
     ++number;
     std::vector<std::string_view> words = SplitText(line, " \t");
     words.erase(std::ranges::find(words, '#', [](std::string_view word) { return word[0]; }),
