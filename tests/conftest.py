@@ -1,3 +1,4 @@
+import collections
 import contextlib
 import importlib.util
 import os
@@ -11,7 +12,7 @@ from support.cli import Cli
 from support.daemon import Daemon
 from support.job import START, Job
 from support.machine import RealMachine, SimulatedMachine
-from support.package import Package, sanitizer_runtime
+from support.package import ASAN_OPTIONS, Package, sanitizer_runtime
 
 figures = []
 
@@ -31,8 +32,7 @@ def pytest_configure(config):
     if not (root / "bin/gpukeeperd").exists():
         raise pytest.UsageError(f"{root} holds no package: run ./package, or give --package=FOLDER")
     if sanitizer_runtime(root):
-        # UBSan's checks trap, and this makes ASan print the stack.
-        os.environ.setdefault("ASAN_OPTIONS", "handle_sigill=1")
+        os.environ.setdefault("ASAN_OPTIONS", ASAN_OPTIONS)
     if not config.getoption("--simulator") and not shutil.which("nvidia-smi"):
         raise pytest.UsageError("this machine has no nvidia-smi: give --simulator to run without")
 
@@ -42,6 +42,16 @@ def pytest_collection_modifyitems(config, items):
         left_out = [item for item in items if item.get_closest_marker("unsanitized")]
         config.hook.pytest_deselected(items=left_out)
         items[:] = [item for item in items if item not in left_out]
+    if hasattr(config, "workerinput"):
+        # After the long files come those with the most tests, and last the short ones.
+        counts = collections.Counter(item.path for item in items)
+        items.sort(
+            key=lambda item: (
+                not item.get_closest_marker("long_file"),
+                -counts[item.path],
+                item.path,
+            )
+        )
 
 
 def pytest_runtest_logreport(report):

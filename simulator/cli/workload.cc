@@ -78,7 +78,7 @@ std::expected<void, std::string> RunWorkload(const WorkloadOptions& options) {
   CALL(cuCtxSetCurrent, context);
 
   // Only the start is written, since simulated memory costs host memory once touched.
-  std::vector<uint8_t> written(std::min<uint64_t>(options.live_bytes, 1 << 20));
+  std::vector<uint8_t> written(std::min<uint64_t>(options.live_bytes, 1 << 16));
   std::ranges::iota(written, 1);
   CUdeviceptr live = 0;
   if (!written.empty()) CALL(cuMemAlloc, &live, options.live_bytes);

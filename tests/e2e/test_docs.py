@@ -13,7 +13,7 @@ import pytest
 from support import wait_until
 from support.machine import output_of
 
-pytestmark = pytest.mark.unsanitized
+pytestmark = [pytest.mark.unsanitized, pytest.mark.long_file]
 
 ROOT = Path(__file__).parents[2]
 # A comment before a block says why it is not run here.

@@ -4,6 +4,8 @@ import pytest
 
 from support.world import World
 
+pytestmark = pytest.mark.long_file
+
 
 @pytest.mark.timeout(300)
 @pytest.mark.parametrize("seed", [1, 2])

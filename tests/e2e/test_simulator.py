@@ -14,7 +14,7 @@ def failure_of(command):
 
 
 def test_memory_is_shared_between_processes_and_freed_with_them(machine, package):
-    workload = machine.command(package.simulator, "workload", "--live=6GiB")
+    workload = machine.command_by_run(package.simulator, "workload", "--live=6GiB")
     with subprocess.Popen(workload, stdout=subprocess.PIPE) as job:
         try:
             assert job.stdout.readline()
@@ -28,7 +28,9 @@ def test_memory_is_shared_between_processes_and_freed_with_them(machine, package
 def test_an_exclusive_gpu_takes_one_process(machine, package):
     machine.fault("all", "exclusive")
     with machine.workload():
-        assert "DEVICE_UNAVAILABLE" in failure_of(machine.command(package.simulator, "workload"))
+        assert "DEVICE_UNAVAILABLE" in failure_of(
+            machine.command_by_run(package.simulator, "workload")
+        )
 
 
 def test_cuda_visible_devices_selects_by_number_or_uuid(machine, monkeypatch):
@@ -49,7 +51,7 @@ def test_a_hang_blocks_a_running_program_until_it_is_cleared(machine):
 
 
 def test_run_passes_on_arguments_and_the_exit_code(machine):
-    command = machine.command("sh", "-c", 'echo "$1"; exit 7', "sh", "--help me")
+    command = machine.command_by_run("sh", "-c", 'echo "$1"; exit 7', "sh", "--help me")
     done = subprocess.run(command, capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (7, "--help me\n")
 
@@ -78,4 +80,4 @@ def test_bad_input(machine, package, new_folder, words, saying):
 
 def test_a_damaged_node_is_refused(machine):
     (machine.folder / "node.state").write_text("junk")
-    assert "damaged" in failure_of(machine.command("true"))
+    assert "damaged" in failure_of(machine.command_by_run("true"))

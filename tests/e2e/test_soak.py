@@ -8,7 +8,7 @@ from support import KIB, wait_until
 from support.troubles import TroubledWorld
 
 # Each wait has its own bound, and the rounds have theirs.
-pytestmark = pytest.mark.timeout(0)
+pytestmark = [pytest.mark.timeout(0), pytest.mark.long_file]
 
 
 @pytest.fixture

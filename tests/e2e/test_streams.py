@@ -220,7 +220,8 @@ def test_memory_stays_flat_under_churn_and_1000_watchers(simulate, start_daemon,
             await_a_message_each()
             assert daemon.metric("watchers") == [1000]
             sizes = []
-            for round_number in range(20):
+            # The later rounds only show whether memory grows, which ASan hides.
+            for round_number in range(4 if package.sanitized else 20):
                 run_25_processes()
                 if round_number % 2:
                     await_a_message_each()

@@ -8,7 +8,7 @@ import threading
 from pathlib import Path
 
 from support.api import ApiError, outcome
-from support.package import sanitizer_runtime
+from support.package import ASAN_OPTIONS, sanitizer_runtime
 
 JOBS = Path(__file__).parents[1] / "jobs"
 START = "from driver import *; start()"
@@ -29,7 +29,7 @@ def python_command(package, *words):
         return [sys.executable, *words]
     runtime = sanitizer_runtime(package.root)
     preload = f"LD_PRELOAD={runtime} {Path(sys.executable).parents[1]}/lib/libstdc++.so.6"
-    return ["env", preload, "ASAN_OPTIONS=detect_leaks=0:handle_sigill=1", sys.executable, *words]
+    return ["env", preload, f"ASAN_OPTIONS=detect_leaks=0:{ASAN_OPTIONS}", sys.executable, *words]
 
 
 class Job:
@@ -62,6 +62,10 @@ class Job:
         """Returns the value of the code's last expression."""
         self.send(code)
         return self.receive()
+
+    def agents_threads(self):
+        tasks = Path(f"/proc/{self.pid}/task").iterdir()
+        return [task for task in tasks if (task / "comm").read_text() == "gpukeeper\n"]
 
     def errors(self):
         self._errors.seek(0)

@@ -86,6 +86,11 @@ class SimulatedMachine(Machine):
         return output_of([self.package.simulator, verb, self.folder, *words])
 
     def command(self, *words):
+        """As `gpukeeper-sim run`, without the start of one more sanitized program."""
+        libraries = self.package.root / "lib/gpukeeper/sim"
+        return ["env", f"GPUKEEPER_SIM_DIR={self.folder}", f"LD_LIBRARY_PATH={libraries}", *words]
+
+    def command_by_run(self, *words):
         return [self.package.simulator, "run", self.folder, "--", *words]
 
     def status(self):

@@ -1,5 +1,9 @@
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
+# UBSan's checks trap, and the first option makes ASan print the stack. The second shrinks each
+# thread's store of old frames, since touching its pages takes a tenth of a short program's time.
+ASAN_OPTIONS = "handle_sigill=1:max_uar_stack_size_log=17"
+
 
 def sanitizer_runtime(root):
     """The ASan library of a package, or None if it is built without."""

@@ -163,7 +163,8 @@ class World:
             assert self.leases.pop(name).ttl.seconds < LONG, f"{name} is lost"
             self.seen["expiry"] += 1
         assert live == self.leases.keys()
-        assert "FAILED" not in map(self.api.job_state, self.jobs)
+        states = {p.pid: enum_name(p, "state") for p in self.api.ListProcesses().processes}
+        assert "FAILED" not in [states[job.pid] for job in self.jobs]
 
     def weights(self):
         """How often each step is taken."""
