@@ -25,6 +25,7 @@ namespace gpukeeper::cuda {
   X(CtxGetLimit, 3010)                  \
   X(CtxPopCurrent, 4000)                \
   X(CtxPushCurrent, 4000)               \
+  X(CtxRecordEvent, 12050)              \
   X(CtxSetCurrent, 4000)                \
   X(CtxSetLimit, 3010)                  \
   X(CtxSynchronize, 2000)               \
@@ -41,6 +42,9 @@ namespace gpukeeper::cuda {
   X(DevicePrimaryCtxRetain, 7000)       \
   X(DeviceSetMemPool, 11020)            \
   X(DeviceTotalMem, 3020)               \
+  X(EventCreate, 2000)                  \
+  X(EventDestroy, 4000)                 \
+  X(EventQuery, 2000)                   \
   X(FuncGetParamInfo, 12040)            \
   X(GetErrorName, 6000)                 \
   X(GetErrorString, 6000)               \
@@ -72,6 +76,8 @@ namespace gpukeeper::cuda {
   X(PointerGetAttributes, 7000)         \
   X(StreamCreate, 2000)                 \
   X(StreamDestroy, 4000)                \
+  X(StreamIsCapturing, 10000)           \
+  X(StreamQuery, 2000)                  \
   X(StreamSynchronize, 2000)            \
   X(ThreadExchangeStreamCaptureMode, 10010)
 

@@ -2,6 +2,15 @@
 
 namespace gpukeeper::cuda {
 
+namespace {
+
+Result<bool> HasEnded(const Result<>& query) {
+  if (!query && query.error().driver_error == "CUDA_ERROR_NOT_READY") return false;
+  return query.transform([] { return true; });
+}
+
+}  // namespace
+
 Result<> StreamRef::Synchronize() const {
   return context_.Call("synchronize the stream", &Api::StreamSynchronize, handle_);
 }
@@ -10,6 +19,33 @@ Result<> StreamRef::CheckSameSize(size_t to, size_t from) {
   if (to == from) return {};
   return Fail(Reason::kInvalidArgument,
               "Could not copy {} elements into a span of {}: the sizes must match.", from, to);
+}
+
+Result<bool> AreBlockingStreamsIdle(const ContextRef& context) {
+  CUstreamCaptureStatus status{};
+  // Of the calls on the default stream, this one alone fails without breaking the capture.
+  const Result<> asked =
+      context.Call("look for a capture", &Api::StreamIsCapturing, CU_STREAM_LEGACY, &status);
+  if (!asked && asked.error().driver_error == "CUDA_ERROR_STREAM_CAPTURE_IMPLICIT") return true;
+  GK_TRY(asked);
+  return HasEnded(context.Call("query the default stream", &Api::StreamQuery, CU_STREAM_LEGACY));
+}
+
+WorkMarker::WorkMarker(const ContextRef& context, CUevent event)
+    : context_(context),
+      event_(event),
+      destroy_(context.CallLater("destroy an event", &Api::EventDestroy, event)) {}
+
+Result<WorkMarker> WorkMarker::Record(const ContextRef& context) {
+  CUevent event = nullptr;
+  GK_TRY(context.Call("create an event", &Api::EventCreate, &event, CU_EVENT_DISABLE_TIMING));
+  WorkMarker marker(context, event);
+  GK_TRY(context.Call("mark the context's work", &Api::CtxRecordEvent, context.handle(), event));
+  return marker;
+}
+
+Result<bool> WorkMarker::IsReached() const {
+  return HasEnded(context_.Call("query an event", &Api::EventQuery, event_));
 }
 
 Result<> RelaxCaptureMode(const Driver& driver) {

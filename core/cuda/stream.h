@@ -46,6 +46,25 @@ using Stream = Owned<StreamRef>;
 // The stream does not wait for the context's default stream.
 Result<Stream> CreateStream(const ContextRef& context);
 
+// Whether the default stream, and those that wait for it, have done their work. While one of them
+// is being captured it cannot be asked, and counts as idle. No capture may begin meanwhile.
+Result<bool> AreBlockingStreamsIdle(const ContextRef& context);
+
+// Marks the end of all the work that a context has been given so far.
+class WorkMarker {
+ public:
+  // It breaks a graph capture that is under way, and needs driver 555.
+  static Result<WorkMarker> Record(const ContextRef& context);
+  Result<bool> IsReached() const;
+
+ private:
+  WorkMarker(const ContextRef& context, CUevent event);
+
+  ContextRef context_;
+  CUevent event_;
+  Cleanup destroy_;
+};
+
 // Keeps this thread's calls from breaking a graph capture in another. Synchronizing the context
 // still does.
 Result<> RelaxCaptureMode(const Driver& driver);

@@ -11,6 +11,7 @@ namespace gpukeeper::nvml {
 namespace {
 
 constexpr int kOldestDriverBranch = 535;
+constexpr size_t kMaxProcessSamples = 8192;
 
 using ProcessList = EntryPoint<nvmlReturn_t (*)(nvmlDevice_t, unsigned*, nvmlProcessInfo_t*)>;
 
@@ -48,6 +49,11 @@ Result<std::map<int, std::optional<uint64_t>>> ReadProcessList(const ProcessList
     if (entry.usedGpuMemory != UINT64_MAX) sum = sum.value_or(0) + entry.usedGpuMemory;
   }
   return bytes;
+}
+
+auto ListProcesses(const ProcessList& list, nvmlDevice_t device, bool has_long_entries) {
+  return has_long_entries ? ReadProcessList<LongProcessInfo>(list, device)
+                          : ReadProcessList<nvmlProcessInfo_t>(list, device);
 }
 
 Result<Identity> ReadNames(const Api& api, nvmlDevice_t device) {
@@ -197,8 +203,7 @@ Result<Processes> Nvml::ReadProcesses(const Position& position) const {
        {std::pair(ProcessKind::kCompute, api_.DeviceGetComputeRunningProcesses_v3),
         std::pair(ProcessKind::kGraphics, api_.DeviceGetGraphicsRunningProcesses_v3),
         std::pair(ProcessKind::kMps, api_.DeviceGetMPSComputeRunningProcesses_v3)}) {
-    const auto listed = has_long_process_info_ ? ReadProcessList<LongProcessInfo>(list, device)
-                                               : ReadProcessList<nvmlProcessInfo_t>(list, device);
+    const auto listed = ListProcesses(list, device, has_long_process_info_);
     if (kind != ProcessKind::kCompute && !listed && IfAvailable(listed)) continue;
     GK_TRY(listed);
     for (const auto& [pid, bytes] : *listed) {
@@ -208,6 +213,41 @@ Result<Processes> Nvml::ReadProcesses(const Position& position) const {
     }
   }
   return processes;
+}
+
+Result<KernelSamples> Nvml::ReadKernelSamples(const Position& position, int pid,
+                                              SampleTime after) const {
+  constexpr std::string_view kAttempt = "read which processes run kernels";
+  GK_ASSIGN(nvmlDevice_t device, Open(position));
+  // The kernels of MPS's clients count as its server's.
+  const auto mps =
+      ListProcesses(api_.DeviceGetMPSComputeRunningProcesses_v3, device, has_long_process_info_);
+  if (position.slot || (mps && mps->contains(pid)))
+    return Fail(Reason::kUnsupported, "Could not {}: NVML does not tell under MIG or MPS.",
+                kAttempt);
+  const SampleTime now = std::chrono::floor<SampleTime::duration>(std::chrono::system_clock::now());
+  if (after >= now) return KernelSamples();
+  std::vector<nvmlProcessUtilizationSample_t> samples(kMaxProcessSamples);
+  unsigned count = samples.size();
+  const Result<> read = Call(kAttempt, api_.DeviceGetProcessUtilization, device, samples.data(),
+                             &count, after.time_since_epoch().count());
+  if (!read && read.error().reason != Reason::kNotFound) return std::unexpected(read.error());
+  samples.resize(read ? count : 0);
+  KernelSamples found;
+  // The list may be empty while no process is busy, but then the GPU as a whole must say so.
+  if (const SampleTime period_start = now - std::chrono::seconds(1);
+      samples.empty() && after < period_start) {
+    nvmlUtilization_t whole{};
+    GK_TRY(Call(kAttempt, api_.DeviceGetUtilizationRates, device, &whole));
+    if (whole.gpu == 0) found.newest = period_start;
+  }
+  for (const nvmlProcessUtilizationSample_t& sample : samples) {
+    const SampleTime time{SampleTime::duration(sample.timeStamp)};
+    if (time <= after) continue;
+    found.newest = std::max(found.newest.value_or(time), time);
+    found.ran_kernels |= std::cmp_equal(sample.pid, pid) && sample.smUtil > 0;
+  }
+  return found;
 }
 
 Result<Owned<XidQueue>> Nvml::ListenForXids(const Position& position) const {

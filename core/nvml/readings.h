@@ -1,6 +1,7 @@
 #ifndef GPUKEEPER_CORE_NVML_READINGS_H_
 #define GPUKEEPER_CORE_NVML_READINGS_H_
 
+#include <chrono>
 #include <cstdint>
 #include <map>
 #include <optional>
@@ -171,6 +172,16 @@ enum class PciPath { kSameBoard, kOneSwitch, kSeveralSwitches, kHostBridge, kNum
 struct Xid {
   unsigned number = 0;
   std::optional<unsigned> gpu_instance_id;
+};
+
+// NVML samples each process's use of the GPU, from once to six times a second.
+using SampleTime = std::chrono::sys_time<std::chrono::microseconds>;
+
+// What the samples after some time say of one process.
+struct KernelSamples {
+  // Absent if there is no such sample yet.
+  std::optional<SampleTime> newest;
+  bool ran_kernels = false;
 };
 
 }  // namespace gpukeeper::nvml

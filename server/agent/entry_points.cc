@@ -3,7 +3,6 @@
 #include <atomic>
 #include <future>
 
-#include "common/permissions.h"
 #include "core/cuda/exit_watch.h"
 #include "core/wire/frame.h"
 #include "server/agent/hooks/hooks.h"
@@ -27,7 +26,7 @@ void Start() {
                                }) != 0) {
     return;
   }
-  InstallHooks(Permissions::Parse(Options::Get().allow).granted.contains(Permission::kSuspend));
+  InstallHooks();
   std::promise<void> settled;
   const std::future<void> first_try = settled.get_future();
   StartQuietThread([settled = std::move(settled), done = false]() mutable {

@@ -9,9 +9,37 @@ namespace {
 using Object = PythonApi::Object;
 
 constexpr const char* kSource =
+#include <array>
+
 #include "server/agent/release_caches.inc"
     ;
 constexpr const char* kNamespaceKey = "gpukeeper_agent";
+
+// Set while the script runs, which is on one thread at a time.
+const PythonApi* running_python = nullptr;
+const PythonCallbacks* running_callbacks = nullptr;
+
+Object PauseJob(Object /*self*/, Object /*arguments*/) {
+  if (running_callbacks->may_free()) return running_python->build_value("s", "");
+  Result<> waited;
+  void* state = running_python->step_out();
+  try {
+    waited = running_callbacks->wait();
+  } catch (const std::exception& thrown) {
+    waited = Fail(Reason::kInternal, "The agent failed: {}.", thrown.what());
+  }
+  running_python->step_in(state);
+  // A null text becomes None.
+  return running_python->build_value("s", waited ? nullptr : waited.error().message.c_str());
+}
+
+Object ResumeJob(Object /*self*/, Object /*arguments*/) {
+  running_callbacks->resume_job();
+  return running_python->build_value("");
+}
+
+constexpr std::array<PythonApi::Method, 2> kCallbackMethods = {
+    {{"pause_job", PauseJob}, {"resume_job", ResumeJob}}};
 
 // The interpreter keeps the script's names, so that they end with it. Null on failure.
 Object ScriptNames(const PythonApi& python) {
@@ -20,7 +48,7 @@ Object ScriptNames(const PythonApi& python) {
   if (Object names = python.get_item(store, kNamespaceKey)) return names;
   Object names = python.new_dict();
   if (names != nullptr && python.set_item(names, "__builtins__", python.builtins()) == 0 &&
-      AddLockFunctions(python, names)) {
+      AddLockFunctions(python, names) && python.AddFunctions(names, kCallbackMethods)) {
     Object none = python.run(kSource, PythonApi::kStatements, names, names, nullptr);
     if (none != nullptr) python.set_item(store, kNamespaceKey, names);
     python.drop(none);
@@ -58,7 +86,8 @@ bool HasPython() {
 }
 
 std::optional<std::string> EvaluatePython(const std::string& expression,
-                                          const TimedTask::Begin& begin) {
+                                          const TimedTask::Begin& begin,
+                                          const PythonCallbacks& callbacks) {
   const PythonApi python;
   std::optional<std::string> text = "";
   RunWithoutUnwinding(
@@ -66,6 +95,8 @@ std::optional<std::string> EvaluatePython(const std::string& expression,
         if (!python.complete || python.is_initialized() == 0) return;
         const int gil = python.take_gil();
         AcquirePythonLock(python);
+        running_python = &python;
+        running_callbacks = &callbacks;
         if (HasFramework(python) && begin()) Evaluate(python, expression, text);
         ReleasePythonLock();
         python.release_gil(gil);

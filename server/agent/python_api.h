@@ -3,6 +3,9 @@
 
 #include <dlfcn.h>
 
+#include <algorithm>
+#include <span>
+
 namespace gpukeeper::agent {
 
 // The part of CPython's C API that the agent uses, whose signatures are the same in every version.
@@ -26,11 +29,22 @@ struct PythonApi {
     return reinterpret_cast<Function*>(address);
   }
 
+  // Adds them to a dictionary. They must outlive it.
+  bool AddFunctions(Object names, std::span<const Method> methods) const {
+    return std::ranges::all_of(methods, [&](const Method& method) {
+      Object function = new_function(&method, nullptr, nullptr);
+      const bool added = function != nullptr && set_item(names, method.name, function) == 0;
+      drop(function);
+      return added;
+    });
+  }
+
   // False in a process without CPython 3.8 or later.
   bool complete = true;
   int (*is_initialized)() = Find<int()>("Py_IsInitialized");
   int (*take_gil)() = Find<int()>("PyGILState_Ensure");
   void (*release_gil)(int) = Find<void(int)>("PyGILState_Release");
+  int (*holds_gil)() = Find<int()>("PyGILState_Check");
   void* (*step_out)() = Find<void*()>("PyEval_SaveThread");
   void (*step_in)(void*) = Find<void(void*)>("PyEval_RestoreThread");
   void* (*main_interpreter)() = Find<void*()>("PyInterpreterState_Main");

@@ -2,7 +2,6 @@
 
 #include <unistd.h>
 
-#include <algorithm>
 #include <array>
 #include <atomic>
 #include <thread>
@@ -59,12 +58,7 @@ void ReleasePythonLock() {
 
 bool AddLockFunctions(const PythonApi& python, Object names) {
   if (found == nullptr) found = new PythonApi(python);
-  return std::ranges::all_of(kMethods, [&](const PythonApi::Method& method) {
-    Object function = python.new_function(&method, nullptr, nullptr);
-    const bool added = function != nullptr && python.set_item(names, method.name, function) == 0;
-    python.drop(function);
-    return added;
-  });
+  return python.AddFunctions(names, kMethods);
 }
 
 }  // namespace gpukeeper::agent

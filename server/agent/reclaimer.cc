@@ -6,6 +6,7 @@
 #include "core/base/text_file.h"
 #include "core/cuda/pool_drain.h"
 #include "core/cuda/stream.h"
+#include "server/agent/idle_gpu.h"
 #include "server/agent/python.h"
 #include "server/agent/quiet_thread.h"
 #include "server/agent/registry.h"
@@ -66,13 +67,13 @@ Result<> CallBack(const cuda::Device& device, bool dry_run, Release& release) {
   return {};
 }
 
-Releases FromCallbacks(const Devices& devices, bool dry_run, const TimedTask::Begin& begin) {
+Releases FromCallbacks(const Reclaimer::Request& request, const TimedTask::Begin& begin) {
   Releases releases;
   if (!begin()) return releases;
   for (const std::string& name : Registry::Get().List<ReleaseCallback>() | std::views::keys) {
-    for (const auto& [device, properties] : devices) {
+    for (const auto& [device, properties] : request.devices) {
       Release& release = releases.emplace_back(properties.uuid, Release::Source::kCallback, name);
-      if (const Result<> called = CallBack(*device, dry_run, release); !called)
+      if (const Result<> called = CallBack(*device, request.dry_run, release); !called)
         release.note = called.error().message;
     }
   }
@@ -95,27 +96,40 @@ Releases ParseFindings(std::string_view lines, const Devices& devices) {
   return releases;
 }
 
-Releases FromPython(const Devices& devices, bool dry_run, const TimedTask::Begin& begin) {
+Releases FromPython(const Reclaimer::Request& request, const TimedTask::Begin& begin) {
   std::vector<ScopedContext> scopes;
   // Each context leaves the thread's stack before the one under it is let go.
   const Cleanup leave([&] {
     while (!scopes.empty()) scopes.pop_back();
   });
   std::string ordinals;
-  for (const ActiveDevice& active : devices)
+  std::optional<IdleGpuWait> wait;
+  for (const ActiveDevice& active : request.devices)
     ordinals += std::format("{},", active.device->ordinal());
   // Not before the GIL is ours: a share in a context keeps the workload from ending it.
   const auto begin_and_visit = [&] {
-    return begin() && std::ranges::all_of(devices, [&](const ActiveDevice& active) {
-             Result<ScopedContext> scope = ScopedContext::Enter(*active.device);
-             if (!scope) return false;
-             scopes.push_back(*std::move(scope));
-             return true;
-           });
+    if (!begin()) return false;
+    std::vector<IdleGpuWait::Gpu> gpus;
+    for (const auto& [device, properties] : request.all_devices) {
+      Result<ScopedContext> scope = ScopedContext::Enter(*device);
+      if (!scope) return false;
+      gpus.emplace_back(properties.uuid, scope->context);
+      scopes.push_back(*std::move(scope));
+    }
+    wait.emplace(std::move(gpus), request.may_synchronize);
+    return true;
   };
-  const std::optional<std::string> lines = EvaluatePython(
-      std::format("release([{}], {})", ordinals, dry_run ? "True" : "False"), begin_and_visit);
-  if (lines) return ParseFindings(*lines, devices);
+  // A dry run needs only the prediction, and only once.
+  bool has_predicted = false;
+  const auto predict = [&] { return wait->Predict().transform([&] { has_predicted = true; }); };
+  const PythonCallbacks callbacks{
+      .may_free = [&] { return has_predicted || wait->IsIdle(); },
+      .wait = [&] { return request.dry_run ? predict() : wait->Step(); },
+      .resume_job = [&] { wait->End(); }};
+  const std::optional<std::string> lines =
+      EvaluatePython(std::format("release([{}], {})", ordinals, request.dry_run ? "True" : "False"),
+                     begin_and_visit, callbacks);
+  if (lines) return ParseFindings(*lines, request.devices);
   return {{.source = Release::Source::kPython, .note = "Python could not run the agent's code."}};
 }
 
@@ -151,14 +165,14 @@ Result<> FromPools(const ActiveDevice& active, bool dry_run, Releases& releases)
 
 }  // namespace
 
-Releases Reclaimer::Run(const Devices& devices, bool dry_run, Clock::time_point deadline) {
+Releases Reclaimer::Run(const Request& request, Clock::time_point deadline) {
   Releases releases;
   const auto send = [&](TimedTask& task, auto* job, Release::Source source) {
     const Clock::time_point now = Clock::now();
     // Leaves time for what follows, and for the answer.
     const Clock::time_point latest = now + (deadline - now) / 2;
     const auto result =
-        task.Run([=](const TimedTask::Begin& begin) { return job(devices, dry_run, begin); },
+        task.Run([=](const TimedTask::Begin& begin) { return job(request, begin); },
                  std::min(latest, now + kMaxStartTime), std::min(latest, now + kTaskTimeout));
     if (result) {
       releases.append_range(*result);
@@ -166,14 +180,14 @@ Releases Reclaimer::Run(const Devices& devices, bool dry_run, Clock::time_point 
       releases.push_back({.source = source, .note = Explain(result.error(), source)});
     }
   };
-  if (devices.empty()) return releases;
+  if (request.devices.empty()) return releases;
   if (!Registry::Get().List<ReleaseCallback>().empty())
     send(callbacks_, FromCallbacks, Release::Source::kCallback);
   if (HasPython()) send(python_, FromPython, Release::Source::kPython);
   // Last, since the others may have freed memory into them.
-  for (const ActiveDevice& active : devices) {
+  for (const ActiveDevice& active : request.devices) {
     if (!active.properties.supports_pools) continue;
-    if (const Result<> trimmed = FromPools(active, dry_run, releases); !trimmed)
+    if (const Result<> trimmed = FromPools(active, request.dry_run, releases); !trimmed)
       releases.push_back({.gpu = active.properties.uuid,
                           .source = Release::Source::kPool,
                           .note = trimmed.error().message});

@@ -18,9 +18,16 @@ struct ActiveDevice {
 // Gives back what the workload's allocators keep unused. For one thread.
 class Reclaimer {
  public:
+  struct Request {
+    std::vector<ActiveDevice> devices;
+    // Those and all other active ones, since PyTorch frees on all at once.
+    std::vector<ActiveDevice> all_devices;
+    bool dry_run;
+    bool may_synchronize;
+  };
+
   // A source that fails or stalls gets a note, and the others are still tried.
-  std::vector<Release> Run(const std::vector<ActiveDevice>& devices, bool dry_run,
-                           std::chrono::steady_clock::time_point deadline);
+  std::vector<Release> Run(const Request& request, std::chrono::steady_clock::time_point deadline);
 
  private:
   TimedTask callbacks_;

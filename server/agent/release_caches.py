@@ -4,16 +4,20 @@ import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from collections.abc import Callable, Iterator
     from typing import Any
 
     # A device's ordinal, the bytes that were cached, those released, and why any stayed.
     Finding = tuple[int, int, int, str]
 
-    # python.cc provides these, for the gate in python_lock.h.
+    # python.cc provides these. python_lock.h explains the first three.
     def acquire_lock() -> None: ...
     def release_lock() -> None: ...
     def reset_lock() -> None: ...
+
+    # The first gives None to be called again, "" when it is safe to free, or else why not.
+    def pause_job() -> "str | None": ...
+    def resume_job() -> None: ...
 
 
 modules = sys.modules
@@ -32,6 +36,19 @@ def guard() -> None:
             before=acquire_lock, after_in_parent=release_lock, after_in_child=reset_lock
         )
         guarded = True
+
+
+def free_when_gpu_is_idle(free: "Callable[[], object]", take_locks: "Callable[[], object]") -> str:
+    """Returns why it did not free. `take_locks` takes and releases the allocator's locks."""
+    try:
+        while (obstacle := pause_job()) is None:
+            take_locks()
+        if obstacle:
+            return f"The framework's cache was left alone. {obstacle}"
+        free()
+        return ""
+    finally:
+        resume_job()
 
 
 def idle_in_private_pools(cuda: "Any") -> "dict[int, int]":
@@ -106,27 +123,52 @@ def from_torch(torch: "Any", devices: "list[int]", dry_run: bool) -> "Iterator[F
         kinds = ("reserved_bytes", "active_bytes", "inactive_split_bytes")
         return [stats[kind]["all"]["current"] for kind in kinds]
 
-    before = {device: read(device) for device in devices}
-    private = idle_in_private_pools(cuda) if dry_run else {}
-    if not dry_run:
-        cuda.empty_cache()
+    def read_all() -> None:
+        before.update((device, read(device)) for device in devices)
+
+    def free() -> None:
+        if dry_run:
+            private = idle_in_private_pools(cuda)
+            left.update((d, sum(before[d][1:]) + private.get(d, 0)) for d in devices)
+        else:
+            cuda.empty_cache()
+            left.update((device, read(device)[0]) for device in devices)
+
+    before: dict[int, list[int]] = {}
+    left: dict[int, int] = {}
+    read_all()
+    has_cache = any(reserved > active + split for reserved, active, split in before.values())
+    obstacle = free_when_gpu_is_idle(free, read_all) if has_cache else ""
     note = "PyTorch keeps blocks with live tensors, private pools, and all during a capture."
-    for device, (reserved, active, split) in before.items():
-        left = active + split + private.get(device, 0) if dry_run else read(device)[0]
-        yield device, reserved - active, reserved - left, note if left > active else ""
+    for device, (reserved, active, _) in before.items():
+        kept = left.get(device, reserved)
+        yield (
+            device,
+            reserved - active,
+            reserved - kept,
+            obstacle or (note if kept > active else ""),
+        )
 
 
 def from_cupy(cupy: "Any", devices: "list[int]", dry_run: bool) -> "Iterator[Finding]":
     pool = cupy.get_default_memory_pool()
     note = "CuPy keeps blocks that hold live arrays, and those of streams other than the default."
+
+    cached = released = 0
+
+    def free() -> None:
+        nonlocal cached, released
+        total, cached = pool.total_bytes(), pool.free_bytes()
+        if not dry_run:
+            # A captured graph may still use the free blocks of any other stream.
+            pool.free_all_blocks(stream=cupy.cuda.Stream.null)
+        released = cached if dry_run else total - pool.total_bytes()
+
     for device in devices:
         with cupy.cuda.Device(device):
-            total, cached = pool.total_bytes(), pool.free_bytes()
-            if not dry_run:
-                # A captured graph may still use the free blocks of any other stream.
-                pool.free_all_blocks(stream=cupy.cuda.Stream.null)
-            released = cached if dry_run else total - pool.total_bytes()
-            yield device, cached, released, note if released < cached else ""
+            cached, released = pool.free_bytes(), 0
+            obstacle = free_when_gpu_is_idle(free, pool.free_bytes) if cached else ""
+            yield device, cached, released, obstacle or (note if released < cached else "")
 
 
 def release(devices: "list[int]", dry_run: bool) -> str:

@@ -43,6 +43,7 @@ Result<> Suspension::Prepare(const cuda::Driver& driver, const SuspensionMark& m
     GK_ASSIGN(mark_, MarkFile::Create(mark));
     if (!closed_barrier_) closed_barrier_ = CloseBarrier();
     GK_TRY(AwaitCallsUnderWay(timeout));
+    ResetRestoreWait();
     // Until now, the process could still share memory or allocate managed memory.
     GK_TRY(CheckSuspendable(driver, mark.bytes));
     if (!fast_checkpoints_) fast_checkpoints_ = SpeedUpCheckpoints();

@@ -31,9 +31,12 @@ Answer WorkloadExecutor::Run(const wire::RequestT& request) {
   GK_TRY(LoadDriver());
   if (any.AsDescribeWorkload()) return Answered(Describe());
   GK_ASSIGN(const std::vector<ActiveDevice> active, FindActive(request.device));
-  if (const auto* call = any.AsReclaim())
-    return wire::ToAnswer(
-        reclaimer_.Run(active, call->dry_run, wire::DeadlineFromWire(request.deadline_ns)));
+  if (const auto* call = any.AsReclaim()) {
+    GK_ASSIGN(const std::vector<ActiveDevice> all, FindActive(""));
+    return wire::ToAnswer(reclaimer_.Run(
+        {active, all, call->dry_run, permissions_.granted.contains(Permission::kSynchronize)},
+        wire::DeadlineFromWire(request.deadline_ns)));
+  }
   if (request.device.empty())
     return Fail(Reason::kUnsupported,
                 "The agent is too old to know this call. Restart the process.");

@@ -37,7 +37,8 @@ constexpr auto kGpuFaults = std::to_array<std::string_view>({"none",
                                                              "checkpoint-stalls",
                                                              "calls-stall",
                                                              "fabric-pending",
-                                                             "fabric-failed"});
+                                                             "fabric-failed",
+                                                             "kernels-wait"});
 constexpr auto kDriverFaults =
     std::to_array<std::string_view>({"none", "no-driver", "mismatch", "denied"});
 
@@ -84,9 +85,10 @@ std::string DescribeGpu(const Node& node, int gpu) {
                              IsLocked(node, use.pid));
   }
   return std::format(
-      R"({{"index": {}, "uuid": "{}", "fault": "{}", "free_bytes": {}, "used_bytes": {}, "processes": [{}]}})",
+      R"({{"index": {}, "uuid": "{}", "fault": "{}", "free_bytes": {}, "used_bytes": {}, "process_lists": {}, "stalled_steps": {}, "processes": [{}]}})",
       gpu, node.UuidText(gpu), kGpuFaults.at(std::to_underlying(node.fault(gpu).load())),
-      node.FreeBytes(gpu), node.UsedBytes(gpu), processes);
+      node.FreeBytes(gpu), node.UsedBytes(gpu), node.state(gpu).process_lists.load(),
+      node.state(gpu).stalled_steps.load(), processes);
 }
 
 }  // namespace

@@ -1,6 +1,6 @@
 #include <unistd.h>
 
-#include "simulator/cuda/kernel_requests.h"
+#include "simulator/cuda/device_memory.h"
 #include "simulator/cuda/process.h"
 
 namespace gpukeeper::sim {

@@ -100,8 +100,7 @@ CUresult cuMemPrefetchAsync_v2(CUdeviceptr address, size_t bytes, CUmemLocation 
     for (PageState& page : block->Pages(address, bytes)) page.last_prefetch = *where;
     for (const Device& device : process.devices) {
       // The hazard of oversubscribing, made certain.
-      if (!block->ChargeOn(*process.node, device.gpu)
-               .Resize(block->BytesPrefetchedTo(device.ordinal))) {
+      if (!block->ChargeOn(device.gpu).Resize(block->BytesPrefetchedTo(device.ordinal))) {
         process.node->fault(device.gpu) = GpuFault::kHang;
       }
     }

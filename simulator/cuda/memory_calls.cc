@@ -17,8 +17,7 @@ CUresult Allocate(CUdeviceptr* out, uint64_t bytes, bool managed) {
     CUdeviceptr address = block ? block->Carve(bytes) : 0;
     if (address == 0) {
       block = Block::Map(RoundUp(bytes, kBlockStep), managed);
-      if (!block ||
-          (!managed && !block->ChargeOn(*process.node, context.gpu).Resize(block->size()))) {
+      if (!block || (!managed && !block->ChargeOn(context.gpu).Resize(block->size()))) {
         return CUDA_ERROR_OUT_OF_MEMORY;
       }
       address = block->Carve(bytes);
@@ -74,6 +73,11 @@ CUresult cuMemFreeAsync(CUdeviceptr address, CUstream stream) {
 
 CUresult cuMemFree(CUdeviceptr address) {
   if (const CUresult status = CheckCaptures(); status != CUDA_SUCCESS) return status;
+  // As on hardware, the process's other calls are blocked meanwhile.
+  WithContext([](const Process& process, const Context& context) {
+    AwaitKernels(process, context);
+    return CUDA_SUCCESS;
+  });
   return cuMemFreeAsync(address, nullptr);
 }
 

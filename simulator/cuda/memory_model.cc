@@ -7,13 +7,6 @@
 
 namespace gpukeeper::sim {
 
-bool Charge::Resize(uint64_t bytes) {
-  if (bytes > bytes_ && !node_->Take(gpu_, bytes - bytes_)) return false;
-  if (bytes < bytes_) node_->Give(gpu_, bytes_ - bytes);
-  bytes_ = bytes;
-  return true;
-}
-
 std::shared_ptr<Block> Block::Map(uint64_t size, bool managed) {
   size = RoundUp(size, kPageBytes);
   // Managed memory shows under this name in /proc/self/maps.

@@ -9,6 +9,7 @@
 #include <memory>
 #include <ranges>
 
+#include "simulator/cuda/device_memory.h"
 #include "simulator/node/node.h"
 
 namespace gpukeeper::sim {
@@ -17,25 +18,6 @@ namespace gpukeeper::sim {
 constexpr uint64_t RoundUp(uint64_t value, uint64_t step) {
   return (value + step - 1) / step * step;
 }
-
-// Device memory that counts against this process until the object ends.
-class Charge {
- public:
-  Charge(Node& node, int gpu) : node_(&node), gpu_(gpu) {}
-  Charge(const Charge&) = delete;
-  Charge& operator=(const Charge&) = delete;
-  ~Charge() { Resize(0); }
-
-  int gpu() const { return gpu_; }
-  uint64_t bytes() const { return bytes_; }
-  // False, and unchanged, if the GPU lacks the room.
-  bool Resize(uint64_t bytes);
-
- private:
-  Node* node_;
-  int gpu_;
-  uint64_t bytes_ = 0;
-};
 
 // What the driver remembers of a managed page. Locations are ordinals, or CU_DEVICE_CPU.
 struct PageState {
@@ -62,9 +44,7 @@ class Block {
   CUdeviceptr Carve(uint64_t bytes);
 
   // What the block takes on a GPU.
-  Charge& ChargeOn(Node& node, int gpu) {
-    return charges_.try_emplace(gpu, node, gpu).first->second;
-  }
+  Charge& ChargeOn(int gpu) { return charges_.try_emplace(gpu, gpu).first->second; }
 
   // The states of the pages that a range touches, one for each run of like pages.
   auto Pages(CUdeviceptr address, uint64_t bytes) {

@@ -66,8 +66,7 @@ CUresult cuMemPoolCreate(CUmemoryPool* out, const CUmemPoolProps* properties) {
     if (properties->maxSize >= kAddressSpace) return CUDA_ERROR_OUT_OF_MEMORY;
     const bool exportable =
         (properties->handleTypes & CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR) != 0;
-    return Answer(out,
-                  process.pools.Add(*process.node, device.gpu, properties->maxSize, exportable));
+    return Answer(out, process.pools.Add(device.gpu, properties->maxSize, exportable));
   });
 }
 

@@ -17,8 +17,10 @@ class Pool {
  public:
   static constexpr uint64_t kStepBytes = 32 * kMiB;
 
-  Pool(Node& node, int gpu, uint64_t max_size, bool exportable)
-      : reserved_(node, gpu), max_size_(RoundUp(max_size, kStepBytes)), exportable_(exportable) {}
+  Pool(int gpu, uint64_t max_size, bool exportable)
+      : reserved_(gpu, kStepBytes),
+        max_size_(RoundUp(max_size, kStepBytes)),
+        exportable_(exportable) {}
 
   int gpu() const { return reserved_.gpu(); }
   bool exportable() const { return exportable_; }

@@ -11,7 +11,8 @@
 #include <ranges>
 #include <tuple>
 
-#include "simulator/cuda/kernel_requests.h"
+#include "simulator/cuda/checkpoint_thread.h"
+#include "simulator/cuda/kernel_module.h"
 
 namespace gpukeeper::sim {
 namespace {
@@ -96,10 +97,12 @@ CUresult Process::Init() {
   const std::vector<int> gpus = VisibleGpus(*node);
   if (gpus.empty()) return CUDA_ERROR_NO_DEVICE;
   if (!node->Join()) return CUDA_ERROR_OUT_OF_MEMORY;
+  LoadKernelModule(*node);
+  StartCheckpointThread(node->self());
   for (const int gpu : gpus) {
     const int ordinal = static_cast<int>(devices.size());
-    CUmemoryPool pool = pools.Add(*node, gpu, 0, false);
-    devices.push_back({ordinal, gpu, contexts.Add(*node, ordinal, gpu), 0, pool, pool});
+    CUmemoryPool pool = pools.Add(gpu, 0, false);
+    devices.push_back({ordinal, gpu, contexts.Add(ordinal, gpu), 0, pool, pool});
   }
   joined_pid = pid = getpid();
   return CUDA_SUCCESS;
@@ -112,7 +115,7 @@ CUresult Process::Activate(Context& context) const {
     node->RemoveContext(context.gpu);
     return CUDA_ERROR_OUT_OF_MEMORY;
   }
-  RequestDeviceMemory();
+
   context.active = true;
   return CUDA_SUCCESS;
 }
@@ -145,6 +148,11 @@ Allocation* Process::FindAllocation(CUdeviceptr address, uint64_t bytes) {
   auto& [base, allocation] = *std::prev(after);
   const uint64_t offset = address - base;
   return offset < allocation.size && bytes <= allocation.size - offset ? &allocation : nullptr;
+}
+
+void AwaitKernels(const Process& process, const Context& context) {
+  while (process.node->fault(context.gpu) == GpuFault::kKernelsWait)
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
 }
 
 CUresult BeginUnguardedCall() {

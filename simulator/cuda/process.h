@@ -22,7 +22,7 @@ namespace gpukeeper::sim {
 struct Process;
 
 struct Context {
-  Context(Node& node, int ordinal, int gpu) : ordinal(ordinal), gpu(gpu), charge(node, gpu) {}
+  Context(int ordinal, int gpu) : ordinal(ordinal), gpu(gpu), charge(gpu) {}
 
   int ordinal;
   int gpu;
@@ -81,9 +81,10 @@ struct Stream {
   std::optional<Capture> capture;
 };
 
-// Streams do their work at once, so an event has always happened.
+// Streams do their work at once, so an event has happened unless it waits for a whole context.
 struct Event {
   const Context* context;
+  bool follows_context = false;
 };
 
 struct Module {
@@ -162,6 +163,9 @@ CUresult WithWorkingDevice(CUdevice ordinal,
                            const std::function<CUresult(Process&, Device&)>& body);
 CUresult WithContext(const std::function<CUresult(Process&, Context&)>& body);
 CUresult WithStream(CUstream stream, const std::function<CUresult(Process&, Context&)>& body);
+
+// Blocks for as long as the context's kernels wait, as a call does that needs an idle GPU.
+void AwaitKernels(const Process& process, const Context& context);
 
 // For a call that is unsafe during a graph capture, unless the thread's capture mode is relaxed.
 // It breaks the captures that forbid it, and then fails.

@@ -28,6 +28,16 @@ CUresult cuStreamSynchronize(CUstream stream) {
   });
 }
 
+// No stream waits for the default one here, so a capture never involves it.
+CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus* status) {
+  return WithStream(stream, [&](const Process& process, Context&) {
+    const Stream* own = process.streams.Find(stream);
+    if (own == nullptr || !own->capture) return Answer(status, CU_STREAM_CAPTURE_STATUS_NONE);
+    return Answer(status, own->capture->broken ? CU_STREAM_CAPTURE_STATUS_INVALIDATED
+                                               : CU_STREAM_CAPTURE_STATUS_ACTIVE);
+  });
+}
+
 CUresult cuStreamQuery(CUstream stream) {
   BeginCallThatCrashesIfSuspended();
   if (const CUresult status = CheckCaptures(); status != CUDA_SUCCESS) return status;
@@ -54,12 +64,26 @@ CUresult cuEventRecord(CUevent event, CUstream stream) {
   });
 }
 
+CUresult cuCtxRecordEvent(CUcontext handle, CUevent event) {
+  return WithProcess([&](Process& process) {
+    const Context* context = process.contexts.Find(handle);
+    Event* found = process.events.Find(event);
+    if (context == nullptr || found == nullptr) return CUDA_ERROR_INVALID_HANDLE;
+    found->follows_context = true;
+    return BreakCaptures(process, *context);
+  });
+}
+
 CUresult cuEventQuery(CUevent event) {
   BeginCallThatCrashesIfSuspended();
   if (const CUresult status = CheckCaptures(); status != CUDA_SUCCESS) return status;
   return WithProcess([&](const Process& process) {
     const Event* found = process.events.Find(event);
-    return found ? found->context->sticky_error : CUDA_ERROR_INVALID_HANDLE;
+    if (found == nullptr) return CUDA_ERROR_INVALID_HANDLE;
+    if (found->follows_context &&
+        process.node->fault(found->context->gpu) == GpuFault::kKernelsWait)
+      return CUDA_ERROR_NOT_READY;
+    return found->context->sticky_error;
   });
 }
 

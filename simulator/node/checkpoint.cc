@@ -1,6 +1,5 @@
 #include <thread>
 
-#include "simulator/node/decision.h"
 #include "simulator/node/node.h"
 
 namespace gpukeeper::sim {
@@ -10,15 +9,6 @@ ProcessState* Node::FindProcess(int pid) const {
     if (IsLive(slot) && PidOf(slot) == pid) return &state_->processes[slot];
   }
   return nullptr;
-}
-
-bool Node::Restore(ProcessState& process) const {
-  const Decision decision(file_);
-  for (int gpu = 0; gpu < kMaxDevices; ++gpu) {
-    if (process.bytes.at(gpu) > 0 && process.bytes.at(gpu) > FreeBytes(gpu)) return false;
-  }
-  process.phase = Phase::kLocked;
-  return true;
 }
 
 bool Node::AwaitUnlocked() const {

@@ -126,7 +126,10 @@ std::vector<ProcessUse> Node::Processes(int gpu) const {
     const ProcessState& process = state_->processes[slot];
     const uint64_t bytes = process.bytes.at(gpu);
     const bool has_context = process.contexts.at(gpu) > 0;
-    if ((bytes > 0 || has_context) && process.phase <= Phase::kLocked && IsLive(slot))
+    // One that is being restored has some of its memory again.
+    const Phase phase = process.phase;
+    if (phase != Phase::kFailed && (bytes > 0 || (has_context && phase != Phase::kCheckpointed)) &&
+        IsLive(slot))
       uses.push_back({PidOf(slot), bytes, has_context, process.kind});
   }
   return uses;
@@ -181,6 +184,7 @@ bool Node::Join() {
     self().pid_namespace = OwnPidNamespace();
     self().kind = OwnKind();
     self().phase = Phase::kRunning;
+    self().step = CheckpointStep::kNone;
     if (self().pid_namespace != pid_namespace()) {
       // Never closed. The kernel tells others who holds this kind of lock, in their own pids.
       flock lock = ByteLock(F_WRLCK, 0);

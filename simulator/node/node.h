@@ -77,15 +77,14 @@ class Node {
   }
 
   // A descriptor that keeps the bytes taken until its last copy is closed, or -1 if they are not
-  // free. Like Restore, it is not thread-safe.
+  // free. It is not thread-safe.
   int Hold(int gpu, uint64_t bytes) const;
   // Null unless that process has initialized CUDA.
   ProcessState* FindProcess(int pid) const;
-  // Puts a checkpointed process back on its GPUs, locked. False if it does not fit.
-  bool Restore(ProcessState& process) const;
 
   // Enters this process in the node, as the methods below need. False if the node is full.
   bool Join();
+  ProcessState& self() { return state_->processes.at(*slot_); }
   // False if that much is not free.
   bool Take(int gpu, uint64_t bytes);
   void Give(int gpu, uint64_t bytes);
@@ -104,7 +103,6 @@ class Node {
   uint64_t HeldBytes(int gpu) const;
   std::filesystem::path PidFile(int slot) const;
   int PidOf(int slot) const;
-  ProcessState& self() { return state_->processes.at(*slot_); }
 
   std::filesystem::path folder_;
   int file_;

@@ -43,13 +43,16 @@ enum class GpuFault : uint32_t {
   kCallsStall,
   kFabricPending,
   kFabricFailed,
+  kKernelsWait,
 };
 enum class DriverFault : uint32_t { kNone, kNotLoaded, kMismatch, kDenied };
 enum class NvLinks : uint32_t { kSwitch, kPairs, kNone };
 // Which of NVML's lists has it. A graphics process is in the compute list too.
 enum class ProcessKind : uint32_t { kCompute, kGraphics, kMps };
 
-// As CUprocessState. In the last two, a process has nothing on a GPU.
+// What a process's checkpoint thread is to do.
+enum class CheckpointStep : uint32_t { kNone, kCheckpoint, kRestore };
+// As CUprocessState. In the last two, a process has no context on a GPU.
 enum class Phase : uint32_t { kRunning, kLocked, kCheckpointed, kFailed };
 
 struct GpuState {
@@ -64,6 +67,10 @@ struct GpuState {
   // What each call takes, and each list of processes besides.
   std::atomic<uint32_t> latency_ms;
   std::atomic<uint32_t> list_latency_ms;
+  // How many checkpoints and restores have met the fault kCheckpointStalls.
+  std::atomic<uint64_t> stalled_steps;
+  // How many lists of its processes have been read.
+  std::atomic<uint64_t> process_lists;
   // How many there have been, and a ring of the last ones.
   std::atomic<uint64_t> xid_count;
   std::array<std::atomic<uint32_t>, 4096> xids;
@@ -75,6 +82,7 @@ struct ProcessState {
   std::atomic<uint64_t> pid_namespace;
   std::atomic<ProcessKind> kind;
   std::atomic<Phase> phase;
+  std::atomic<CheckpointStep> step;
   std::array<std::atomic<uint64_t>, kMaxDevices> bytes;
   std::array<std::atomic<uint32_t>, kMaxDevices> contexts;
 };
@@ -101,7 +109,7 @@ struct NodeConfig {
 // The file that every process on a node maps.
 struct NodeState {
   // Its last byte is the layout's version.
-  static constexpr std::array<char, 8> kMagic = {'G', 'K', 'N', 'O', 'D', 'E', 0, 5};
+  static constexpr std::array<char, 8> kMagic = {'G', 'K', 'N', 'O', 'D', 'E', 0, 6};
 
   std::array<char, 8> magic;
   NodeConfig config;

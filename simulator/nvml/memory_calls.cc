@@ -22,6 +22,7 @@ nvmlReturn_t ListProcesses(ProcessKind list, nvmlDevice_t device, unsigned* coun
   return WithDevice(device, count, [&](const Node& node, int gpu) {
     if (IsSplit(node, gpu)) return NVML_ERROR_NO_PERMISSION;
     std::this_thread::sleep_for(std::chrono::milliseconds(node.state(gpu).list_latency_ms));
+    if (list == ProcessKind::kCompute) ++node.state(gpu).process_lists;
     std::vector<ProcessUse> uses = node.Processes(gpu);
     std::erase_if(uses, [&](const ProcessUse& use) {
       const bool also_compute = use.kind == ProcessKind::kGraphics && list == ProcessKind::kCompute;

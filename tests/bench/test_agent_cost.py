@@ -32,7 +32,7 @@ TINY_STEPS = """
 import torch
 count = torch.zeros(1, device="cuda")
 def steps():
-    for _ in range(2000):
+    for _ in range(500):
         count.add_(1)
     torch.cuda.synchronize()
 steps()
@@ -46,12 +46,7 @@ def real_gpu(machine):
 
 
 def agents_cpu_seconds(job):
-    (thread,) = [
-        task
-        for task in Path(f"/proc/{job.pid}/task").iterdir()
-        if (task / "comm").read_text() == "gpukeeper\n"
-    ]
-    return int((thread / "schedstat").read_text().split()[0]) / 1e9
+    return sum(int((t / "schedstat").read_text().split()[0]) for t in job.agents_threads()) / 1e9
 
 
 def test_start_up(package, start_job, report):
@@ -116,19 +111,19 @@ def test_step_time(start_with, report):
     assert ratio < 1.005
 
 
-@pytest.mark.parametrize("allow", ["reclaim", "suspend"])
-def test_step_time_with_tiny_kernels(start_with, report, allow):
-    # One process can be a few percent slower than its twin, so several of each take turns.
-    jobs = [
-        start_with("torch", TIMED + TINY_STEPS, agent=agent, GPUKEEPER_ALLOW=allow)
-        for agent in (False, True) * 4
-    ]
-    rounds = [[job("timed(steps)") for job in jobs] for _ in range(40)]
-    each = [median(times) / 2000 for times in zip(*rounds, strict=True)]
-    without, with_agent = median(each[::2]), median(each[1::2])
+def test_step_time_with_tiny_kernels(daemon, package, start_with, report):
+    # One process can be a few percent slower than its twin, so each is compared with itself.
+    ratios = []
+    for _ in range(3):
+        socket = str(daemon.agent_socket)
+        job = start_with("torch", TIMED + TINY_STEPS, agent=False, GPUKEEPER_AGENT_SOCKET=socket)
+        assert job(f"from hooks import Hooks; hooks = Hooks('{package.agent}'); len(hooks.entries)")
+        job("def turn(on): hooks.switch(on); count.add_(1); return timed(steps)")
+        turns = job("[[turn(on) for on in (False, True, True, False)] for _ in range(300)]")
+        ratios.append(median((b + c) / (a + d) for a, b, c, d in turns))
+        job.finish()
     report(
-        f"a tiny kernel of {1e6 * without:.2f} us takes {with_agent / without:.4f} times as long "
-        f"with the agent and {allow}; each process, without it first: "
-        f"{[round(1e6 * x, 2) for x in each]}"
+        f"a tiny kernel of {1e6 * median(turn[0] for turn in turns) / 500:.2f} us takes "
+        f"{median(ratios):.4f} times as long with the hooks: {[round(r, 4) for r in ratios]}"
     )
-    assert with_agent / without < 1.01
+    assert median(ratios) < 1.01

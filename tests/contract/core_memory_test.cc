@@ -110,6 +110,16 @@ TEST_F(MemoryTest, KernelWorksOnEachKindOfBuffer) {
                         Reason::kInvalidArgument));
 }
 
+TEST_F(MemoryTest, AContextThatHasDoneItsWorkIsIdle) {
+  Must(AllocateFromPool(Must(CurrentPool(device)), stream, kMiB));
+  Must(context.Synchronize());
+  EXPECT_TRUE(Must(AreBlockingStreamsIdle(context)));
+  if (driver->version() < 12050) GTEST_SKIP() << "this driver cannot mark a context's work";
+  const WorkMarker marker = Must(WorkMarker::Record(context));
+  Must(context.Synchronize());
+  EXPECT_TRUE(Must(marker.IsReached()));
+}
+
 TEST_F(MemoryTest, KernelLookupChecksNameAndParameters) {
   EXPECT_TRUE(FailsWith(LoadModule(context, "junk"), Reason::kInvalidArgument));
   const Module module = Must(LoadModule(context, kScalePtx));

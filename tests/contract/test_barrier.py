@@ -8,7 +8,6 @@ import time
 import pytest
 
 from support import wait_until
-from support.api import outcome
 from support.frameworks import JAX_ASYNC
 from support.job import JOBS, START, job_environment
 from support.machine import output_of
@@ -38,8 +37,7 @@ def suspensions(pytestconfig):
 def suspend_and_resume(api, name, times, between=lambda: None):
     for _ in range(times):
         api.SuspendProcess(name=name)
-        # On a shared GPU, a neighbour's growth can put a resume off.
-        wait_until(lambda: getattr(outcome(api.ResumeProcess, name=name), "reason", "") != "BUSY")
+        api.ResumeProcess(name=name)
         assert not api.GetProcess(name=name).HasField("suspension")
         between()
 
@@ -84,17 +82,20 @@ def test_the_last_call_is_the_jobs_own(api, start_job):
     def last_call():
         return api.GetProcess(name=job.name).last_cuda_call_time.ToNanoseconds() / 1e9
 
-    # The kernel's coarse clock lags by up to a tick.
-    tick = 0.02
+    def settled():
+        """The time is the present one until the agent's thread has seen the last call."""
+        return (seen := last_call()) == pytest.approx(last_call(), abs=1e-4) and seen
+
     job = start_job(PREPARE, GPUKEEPER_ALLOW="suspend")
-    first = last_call()
+    first = wait_until(settled)
     api.ReclaimMemory(name=job.name)
     api.suspend(job)
     api.ResumeProcess(name=job.name)
-    assert last_call() == pytest.approx(first, abs=tick)
+    assert last_call() == pytest.approx(first, abs=0.005)
     before = time.time()
     job("free_bytes()")
-    assert first + tick < before - tick <= last_call() <= time.time()
+    # The daemon gives whole milliseconds.
+    assert first < before - 0.001 <= last_call() <= time.time()
 
 
 def test_threads_that_loop_over_each_call_survive(api, start_job, suspensions):

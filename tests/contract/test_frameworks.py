@@ -80,9 +80,10 @@ def test_advice_on_a_managed_cupy_array_shows_inside(api, start_with):
     assert job("int(array.sum())") == 499500
 
 
-def test_cupy_keeps_what_a_graph_may_use_and_its_capture_survives(api, start_with):
+@pytest.mark.parametrize("non_blocking", [True, False])
+def test_cupy_keeps_what_a_graph_may_use_and_its_capture_survives(api, start_with, non_blocking):
     job = start_with("cupy", CUPY + "x = cupy.ones(4 * MIB, 'float32'); x += (x + 1) * 0; fill()")
-    job("stream = cupy.cuda.Stream(non_blocking=True); cupy.cuda.Device().synchronize()")
+    job(f"stream = cupy.cuda.Stream(non_blocking={non_blocking}); cupy.cuda.Device().synchronize()")
     job("stream.use(); stream.begin_capture(); x += (x + 1) * 2")
     (done,) = api.ReclaimMemory(name=job.name).processes
     (source,) = [source for source in done.sources if enum_name(source, "kind") == "CUPY"]
@@ -102,3 +103,37 @@ def test_a_dry_run_leaves_out_a_graphs_pool(api, start_with, allocator):
     estimate = api.ReclaimMemory(name=job.name, validate_only=True).released_bytes
     assert estimate == pytest.approx(8 * GIB, abs=64 * MIB)
     assert api.ReclaimMemory(name=job.name).released_bytes == pytest.approx(estimate, abs=64 * MIB)
+
+
+WAITER = "from waiting_kernel import Waiter; waiter = Waiter(); fill()"
+
+
+@pytest.mark.parametrize("wait", ["launch", "block_the_default_stream"])
+@pytest.mark.parametrize(
+    ("module", "code"), [("torch", TORCH), ("cupy", CUPY)], ids=["torch", "cupy"]
+)
+def test_a_job_whose_gpu_work_waits_for_it_keeps_its_cache(api, start_with, module, code, wait):
+    job = start_with(module, code + WAITER)
+    job(f"waiter.{wait}()")
+    during = api.ReclaimMemory(name=job.name)
+    assert (during.released_bytes, "GPU work did not end" in during.note) == (0, True), during
+    assert job("waiter.finish()")
+    assert api.ReclaimMemory(name=job.name).released_bytes >= 8 * GIB
+
+
+def test_a_loop_whose_kernels_wait_for_its_allocations_is_never_blocked(api, start_with, report):
+    job = start_with("torch", TORCH + WAITER)
+    job("""import driver, time
+def step():
+    driver.start()
+    fill()
+    time.sleep(0.002)
+    waiter.launch()
+    torch.empty(MIB, device='cuda')
+    assert waiter.finish()
+loop = driver.Repeating(step)""")
+    released = [api.ReclaimMemory(name=job.name).released_bytes > 0 for _ in range(15)]
+    rounds = job("loop.stop()")
+    report(f"{sum(released)} of 15 reclaims freed the cache, over {rounds} waiting kernels")
+    assert rounds > 0
+    assert any(released)

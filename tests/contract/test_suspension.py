@@ -113,3 +113,21 @@ def test_another_users_job_in_other_namespaces_with_the_charts_capabilities(
         assert not machine.process_bytes().get(pod.pid)
         api.ResumeProcess(name=process.name)
         assert machine.process_bytes()[pod.pid] > 0
+
+
+@pytest.mark.parametrize(
+    ("left", "caller_ends"), [(256 * MIB, False), (0, False), (256 * MIB, True)]
+)
+def test_a_restore_into_a_full_gpu_waits_for_room(api, job, start_job, left, caller_ends):
+    """Another tool calls the restore here, since the daemon would see that it does not fit."""
+    api.suspend(job)
+    neighbour = start_job(f"{START}; filled(free_bytes() - 64 * MIB - {left})", agent=False)
+    neighbour(f"while free_bytes() > {left} and fits(2 * MIB): filled(2 * MIB)")
+    tool = start_job("from driver import *; import threading; call('cuInit', 0)", agent=False)
+    tool(f"restore = threading.Thread(target=checkpoint_step, args=('Restore', {job.pid}))")
+    assert tool("restore.start(); restore.join(2); restore.is_alive()")
+    if caller_ends:
+        tool.kill()
+    neighbour.finish()
+    wait_until(lambda: api.job_state(job) == "RUNNING")
+    assert job("holds(data)")

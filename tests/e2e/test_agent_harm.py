@@ -91,14 +91,11 @@ def test_the_agent_takes_no_signal_and_logs_only_when_asked(start_job):
     job = start_job(GPUKEEPER_AGENT_LOG="1")
     job.may_log = True
     assert "Connected to the daemon" in job.errors()
-    (thread,) = [
-        t
-        for t in Path(f"/proc/{job.pid}/task").iterdir()
-        if (t / "comm").read_text() == "gpukeeper\n"
-    ]
-    blocked = int((thread / "status").read_text().partition("SigBlk:")[2].split()[0], 16)
-    catchable = signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}
-    assert all(blocked >> (number - 1) & 1 for number in catchable)
+    assert len(job.agents_threads()) == 2
+    for thread in job.agents_threads():
+        blocked = int((thread / "status").read_text().partition("SigBlk:")[2].split()[0], 16)
+        catchable = signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}
+        assert all(blocked >> (number - 1) & 1 for number in catchable)
     assert job("import signal; list(signal.pthread_sigmask(signal.SIG_BLOCK, []))") == []
 
 

@@ -104,19 +104,28 @@ def test_a_job_restored_just_before_a_crash_is_let_through(
     assert job.receive()
 
 
-def test_a_job_that_is_stopped_as_it_is_restored_is_let_through_later(api, machine, job):
+def test_a_job_that_is_stopped_as_it_is_restored_is_let_through_later(
+    daemon, api, machine, job, start_job
+):
     suspend_with_a_call_waiting(api, job)
+    wait_until(lambda: not daemon.workers())
     machine.fault(0, "checkpoint-stalls")
     resumption = api.ResumeProcess.future(name=job.name)
-    wait_until(lambda: api.job_state(job) == "RESUMING")
+    wait_until(lambda: machine.status()[0]["stalled_steps"])
+    (worker,) = daemon.workers()
+    # The job itself takes the step, so it can be stopped only between that and the unlock.
+    neighbour = start_job(f"{START}; filled(free_bytes() - GIB)", agent=False)
+    machine.fault(0, "none")
+    wait_until(lambda: machine.process_bytes().get(job.pid))
+    os.kill(worker, signal.SIGSTOP)
+    wait_until(lambda: process_state(worker) == "T")
+    neighbour.finish()
+    wait_until(lambda: machine.is_locked(job))
     os.kill(job.pid, signal.SIGSTOP)
     wait_until(lambda: process_state(job.pid) == "T")
-    machine.fault(0, "none")
-    was_put_off = resumption.exception()
+    os.kill(worker, signal.SIGCONT)
+    resumption.result()
     os.kill(job.pid, signal.SIGCONT)
-    if was_put_off:
-        wait_until(lambda: api.job_state(job) != "RESUMING")
-        api.ResumeProcess(name=job.name)
     assert job.receive()
 
 

@@ -235,3 +235,61 @@ def test_a_request_that_waits_for_the_gil_keeps_no_context_alive(api, machine, s
     print(file=job.process.stdin, flush=True)
     job.receive()
     assert contexts == set()
+
+
+@pytest.mark.parametrize("framework", ["torch", "cupy"])
+def test_a_job_whose_kernels_wait_keeps_its_cache_and_runs_on(api, machine, start_job, framework):
+    job = start_job(WITH + f"{framework}(GIB, 2 * GIB); cache(GIB)")
+    machine.fault(0, "kernels-wait")
+    (done,) = api.ReclaimMemory(name=job.name).processes
+    assert by_kind(done) == {"POOL": GIB}
+    assert "GPU work did not end" in str(done)
+    wait_until(lambda: not api.ReclaimMemory(name=job.name, validate_only=True).released_bytes)
+    assert job("holds(allocator.address)")
+    machine.fault(0, "none")
+    assert api.ReclaimMemory(name=job.name).released_bytes == 2 * GIB
+
+
+def test_kernels_on_another_gpu_count_too(api, machine, start_job):
+    job = start_job(TORCH + "; start(1)", GPUKEEPER_ALLOW="reclaim")
+    machine.fault(1, "kernels-wait")
+    assert api.ReclaimMemory(name="devices/0").released_bytes == 0
+    assert job("allocator.free_bytes()") == 2 * GIB
+
+
+@pytest.mark.parametrize("lock", ["contextlib.nullcontext()", "threading.Lock()"])
+def test_a_busy_job_makes_no_call_while_its_cache_is_freed(api, start_job, lock):
+    """With the lock, the job is paused inside the allocator, whose lock the agent needs."""
+    job = start_job(TORCH + f"; import contextlib, torch; lock = {lock}")
+    job("""
+read, rounds = torch.cuda.memory_stats_as_nested_dict, []
+def locked_read(device):
+    with lock: return read(device)
+def step():
+    with lock: call('cuCtxGetCurrent', byref(c_uint64()))
+    start()
+def compute():
+    rounds.append(loop.rounds)
+    end = time.thread_time() + 0.05
+    while time.thread_time() < end: pass
+    rounds.append(loop.rounds)
+torch.cuda.memory_stats_as_nested_dict, allocator.before_release = locked_read, compute
+loop = Repeating(step)""")
+    wait_until(lambda: api.ReclaimMemory(name=job.name).released_bytes == 2 * GIB)
+    first, last = job("rounds")
+    assert first == last
+    wait_until(lambda: job("loop.rounds") > last)
+    job("loop.stop()")
+
+
+@pytest.mark.parametrize("allow", ["", "synchronize"])
+def test_where_nvml_has_no_samples_only_a_job_that_allows_it_is_asked(
+    api, machine, start_job, allow
+):
+    job = start_job(TORCH, GPUKEEPER_SIM_KIND="mps", GPUKEEPER_ALLOW=allow)
+    machine.fault(0, "kernels-wait")
+    assert ("did not end" if allow else "NVML cannot tell") in api.ReclaimMemory(name=job.name).note
+    machine.fault(0, "none")
+    for dry_run in (True, False):
+        done = api.ReclaimMemory(name=job.name, validate_only=dry_run)
+        assert done.released_bytes == (2 * GIB if allow else 0)

@@ -7,6 +7,7 @@ import pty
 import resource
 import socket
 import subprocess
+import time
 
 import pytest
 
@@ -166,3 +167,15 @@ def test_large_denied_requests_are_not_parsed(daemon):
     for _ in range(4):
         assert create.future(request, timeout=60).code().name == "PERMISSION_DENIED"
     assert daemon.usage("VmHWM") - before < 48 * KIB
+
+
+def test_leases_that_wait_for_their_pods_do_not_list_an_unchanged_gpus_processes(api, machine, job):
+    def lists():
+        return machine.status()[0]["process_lists"]
+
+    for number in range(8):
+        api.lease(64 * MIB, holder={"pod_uid": f"00000000-0000-0000-0000-00000000000{number}"})
+    began, before = time.monotonic(), lists()
+    wait_until(lambda: lists() >= before + 8)
+    # A slow machine only makes this longer. Listing at each look for a holder would take 0.16 s.
+    assert time.monotonic() - began > 1

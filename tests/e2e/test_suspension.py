@@ -3,7 +3,6 @@
 import os
 import shutil
 import signal
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -328,24 +327,40 @@ def test_no_lease_is_granted_between_the_check_and_the_restore(api, machine, job
     assert job("holds(data)")
 
 
-def test_a_resume_waits_while_a_neighbour_grows(api, job, start_job):
+def test_a_restore_waits_for_room_that_is_taken_after_the_check(api, machine, job, start_job):
     api.suspend(job)
-    neighbour = start_job(f"{START}; blocks = []", agent=False)
-    neighbour("""
-def grow():
-    if len(blocks) == 16:
-        while blocks: call('cuMemFree_v2', blocks.pop())
-    blocks.append(filled(256 * MIB))
-    return free_bytes()""")
-    with api.WatchDevices(interval={"nanos": 20_000_000}) as watch, ThreadPoolExecutor() as thread:
-        resumption = thread.submit(api.ResumeProcess, name=job.name)
-        # It takes the next block as soon as the daemon has seen the last.
-        while not resumption.done():
-            free = neighbour("grow()")
-            watch.until(lambda state, free=free: state.devices[0].memory.free_bytes == free)
-    with refused("UNAVAILABLE", "BUSY", saying="stays suspended"):
-        resumption.result()
-    api.ResumeProcess(name=job.name)
+    machine.fault(0, "checkpoint-stalls")
+    resumption = api.ResumeProcess.future(name=job.name)
+    wait_until(lambda: machine.status()[0]["stalled_steps"])
+    neighbour = start_job(f"{START}; block = filled(free_bytes() - 768 * MIB)", agent=False)
+    machine.fault(0, "none")
+    wait_until(lambda: resumption.done() or machine.process_bytes().get(job.pid))
+    assert not resumption.done()
+    neighbour.finish()
+    resumption.result()
+    assert job("holds(data)")
+
+
+def test_no_second_restore_begins_beside_one_that_outlasts_its_daemon(
+    daemon, start_daemon, machine, job, start_job
+):
+    api, second = daemon.admin, start_job(GPUKEEPER_ALLOW="suspend")
+    api.suspend(second)
+    job("more = filled(4 * GIB)")
+    api.suspend(job)
+    machine.fault(0, "checkpoint-stalls")
+    api.ResumeProcess.future(name=job.name)
+    wait_until(lambda: machine.status()[0]["stalled_steps"])
+    neighbour = start_job(f"{START}; block = filled(free_bytes() - 4 * GIB)", agent=False)
+    machine.fault(0, "none")
+    wait_until(lambda: machine.process_bytes().get(job.pid))
+    daemon.kill()
+    api = start_daemon(machine, folder=daemon.folder).once_ready().admin
+    with refused("UNAVAILABLE", "BUSY", saying=f"restore of process {job.pid}"):
+        api.ResumeProcess(name=second.name)
+    neighbour.finish()
+    wait_until(lambda: api.job_state(job) == "RUNNING")
+    api.ResumeProcess(name=second.name)
     assert job("holds(data)")
 
 

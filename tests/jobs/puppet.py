@@ -5,7 +5,8 @@ import json
 import sys
 
 names = {"MIB": 2**20, "GIB": 2**30}
-for line in sys.stdin:
+# Not sys.stdin: a child forked by another thread closes that, and would wait for its lock for ever.
+for line in open(sys.stdin.fileno(), closefd=False):  # noqa: SIM115
     code = ast.parse(json.loads(line))
     last = code.body.pop().value if isinstance(code.body[-1], ast.Expr) else ast.Constant(None)
     exec(compile(code, "<sent>", "exec"), names)

@@ -5,54 +5,56 @@
 #include <algorithm>
 #include <atomic>
 #include <cerrno>
-#include <ctime>
 #include <list>
 #include <thread>
 
+#include "server/agent/hooks/barrier_flags.h"
 #include "server/agent/hooks/call_watch.h"
 #include "server/agent/hooks/caller.h"
 #include "server/agent/hooks/hooks.h"
+#include "server/agent/hooks/last_call.h"
+#include "server/agent/hooks/pause.h"
 #include "server/agent/hooks/section_hooks.h"
 
 namespace gpukeeper::agent {
 namespace {
 
 std::atomic<bool> barrier_installed = false;
-std::atomic<bool> counts_sections = false;
-// An int, so that a wait on it is a plain futex.
-std::atomic<int> barrier_closed = 0;
-// On CLOCK_MONOTONIC.
-std::atomic<int64_t> last_call_ns = 0;
 
-// The coarse clock takes no system call, and changes so seldom that threads do not contend.
-void NoteCall() {
-  timespec now{};
-  clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
-  const int64_t nanoseconds = now.tv_sec * 1'000'000'000 + now.tv_nsec;
-  if (last_call_ns.load(std::memory_order_relaxed) != nanoseconds)
-    last_call_ns.store(nanoseconds, std::memory_order_relaxed);
-}
-
-[[gnu::noinline]] void WaitAtBarrier(Caller& caller) {
-  if (IsForkedChild()) return;
-  const int drivers_errno = errno;
+void WaitWhileClosed(Caller& caller) {
   caller.CheckName();
-  // The barrier is read again after `parked` is cleared, so a thread seen parked stays out.
-  while (caller.role != Caller::Role::kExempt && barrier_closed) {
+  // The flags are read again after `parked` is cleared, so a thread seen parked stays out.
+  for (int flags = barrier_flags;
+       caller.role != Caller::Role::kExempt && (flags & kBarrierClosed) != 0;
+       flags = barrier_flags) {
     caller.parked = true;
-    barrier_closed.wait(1);
+    for (; (flags & kBarrierClosed) != 0; flags = barrier_flags) barrier_flags.wait(flags);
     caller.parked = false;
   }
-  errno = drivers_errno;
 }
 
-void* PassBarrier(pthread_key_t key) {
-  Caller* caller = Caller::Current();
-  if (caller != nullptr && !Caller::InSection(caller->sections)) {
-    ++caller->arrivals;
-    if (caller->role == Caller::Role::kJob) NoteCall();
-    if (barrier_closed && caller->role != Caller::Role::kExempt) WaitAtBarrier(*caller);
-  }
+void Arrive(Caller& caller) {
+  if (caller.role == Caller::Role::kJob) NoteCall();
+  if (Caller::InSection(caller.sections)) return;
+  ++caller.arrivals;
+  if (caller.role == Caller::Role::kExempt ||
+      (barrier_flags & (kBarrierClosed | kJobPaused)) == 0 || IsForkedChild())
+    return;
+  if (caller.role == Caller::Role::kJob) WaitWhilePaused();
+  if ((barrier_flags & kBarrierClosed) != 0) WaitWhileClosed(caller);
+  if (caller.role == Caller::Role::kJob) NoteCall();
+}
+
+[[gnu::noinline]] void* PassBarrierSlowly(pthread_key_t key) {
+  const int drivers_errno = errno;
+  if (Caller* caller = Caller::Current()) Arrive(*caller);
+  errno = drivers_errno;
+  return pthread_getspecific(key);
+}
+
+[[gnu::hot]] void* PassBarrier(pthread_key_t key) {
+  if (barrier_flags != 0 || Caller::Cached() == nullptr) [[unlikely]]
+    return PassBarrierSlowly(key);
   return pthread_getspecific(key);
 }
 
@@ -64,21 +66,24 @@ std::unexpected<Error> FailWithoutBarrier(std::string_view why) {
 
 }  // namespace
 
-void InstallBarrier(const DriverImports& imports, bool may_close) {
-  NoteCall();
+void InstallBarrier(const DriverImports& imports) {
   HookThreadStarts(imports);
-  counts_sections = may_close && HookSections(imports);
-  barrier_installed = imports.Rebind("pthread_getspecific", reinterpret_cast<void*>(PassBarrier));
+  barrier_installed = HookSections(imports) &&
+                      imports.Rebind("pthread_getspecific", reinterpret_cast<void*>(PassBarrier));
+  if (barrier_installed) StartWatchingForCalls();
 }
 
+bool HasBarrier() { return barrier_installed; }
+
 Result<> ProveBarrier(const cuda::Driver& driver) {
-  if (!barrier_installed || !counts_sections)
-    return FailWithoutBarrier("this driver's imports cannot be rebound");
+  if (!barrier_installed) return FailWithoutBarrier("this driver's imports cannot be rebound");
   const Caller* caller = Caller::Current();
   if (!Caller::AllKnown()) return FailWithoutBarrier("it had no memory to follow a thread");
   CUcontext current = nullptr;
   GK_TRY(driver.Call("read the current context", &cuda::Api::CtxGetCurrent, &current));
   if (current != nullptr) return FailWithoutBarrier("its own thread has a context");
+  barrier_flags |= kProvingBarrier;
+  const Cleanup proved([] { barrier_flags &= ~kProvingBarrier; });
   // These are calls that a suspended driver lets through. Without a context they fail at once.
   const auto reaches_barrier = [&](auto entry, auto... arguments) {
     const uint64_t before = caller->arrivals;
@@ -94,10 +99,10 @@ Result<> ProveBarrier(const cuda::Driver& driver) {
 }
 
 Cleanup CloseBarrier() {
-  barrier_closed = 1;
+  barrier_flags |= kBarrierClosed;
   return Cleanup([] {
-    barrier_closed = 0;
-    barrier_closed.notify_all();
+    barrier_flags &= ~kBarrierClosed;
+    barrier_flags.notify_all();
   });
 }
 
@@ -122,11 +127,10 @@ Result<> AwaitCallsUnderWay(std::chrono::milliseconds timeout) {
 
 CudaActivity ReadActivity() {
   if (!barrier_installed) return {};
-  return {
-      .last_call = std::chrono::steady_clock::time_point(std::chrono::nanoseconds(last_call_ns)),
-      .waiting = std::ranges::any_of(Caller::All(), [](const Caller* caller) {
-        return caller->parked && caller->role == Caller::Role::kJob;
-      })};
+  return {.last_call = LastCall(),
+          .waiting = std::ranges::any_of(Caller::All(), [](const Caller* caller) {
+            return caller->parked && caller->role == Caller::Role::kJob;
+          })};
 }
 
 }  // namespace gpukeeper::agent

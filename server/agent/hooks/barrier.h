@@ -15,9 +15,11 @@
 
 namespace gpukeeper::agent {
 
-// Call once. Until the barrier is closed, calls pass untouched. Unless it `may_close`, it only
-// notes their time, which spares each call the counting of sections.
-void InstallBarrier(const DriverImports& imports, bool may_close);
+// Call once. Until the barrier is closed, calls pass untouched.
+void InstallBarrier(const DriverImports& imports);
+
+// False if this driver's imports could not be rebound, so that no call can be held.
+bool HasBarrier();
 
 // Makes harmless CUDA calls, and fails with kNotSuspendable unless each reaches the barrier. For an
 // exempt thread with no current context.

@@ -1,5 +1,6 @@
 #include "server/agent/hooks/call_watch.h"
 
+#include <fcntl.h>
 #include <sys/syscall.h>
 #include <ucontext.h>
 #include <unistd.h>
@@ -106,6 +107,19 @@ void CallWatch::StartSampling(uint64_t blocked_signals) {
   constexpr timespec kPeriod{.tv_nsec = 1'000'000};
   const itimerspec repeating{kPeriod, kPeriod};
   timer_settime(timer, 0, &repeating, nullptr);
+}
+
+bool MaySleepOutsideDriver(const Caller& caller) {
+  const uint64_t sections = caller.sections;
+  if (Caller::InSection(sections)) return false;
+  std::array<char, 64> text{};
+  std::format_to(text.data(), "/proc/self/task/{}/stat", caller.thread_id.load());
+  const int file = open(text.data(), O_RDONLY | O_CLOEXEC);
+  if (file < 0) return true;
+  const ssize_t size = read(file, text.data(), text.size());
+  close(file);
+  const std::string_view line(text.data(), std::max<ssize_t>(size, 0));
+  return !line.contains(") R") && !line.contains(") D") && caller.sections == sections;
 }
 
 }  // namespace gpukeeper::agent

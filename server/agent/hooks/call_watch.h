@@ -37,6 +37,9 @@ class CallWatch {
   std::optional<Cleanup> timer_;
 };
 
+// False if the thread is running, or is in a guarded section. It allocates no memory.
+bool MaySleepOutsideDriver(const Caller& caller);
+
 }  // namespace gpukeeper::agent
 
 #endif  // GPUKEEPER_SERVER_AGENT_HOOKS_CALL_WATCH_H_

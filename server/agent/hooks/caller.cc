@@ -14,13 +14,14 @@
 namespace gpukeeper::agent {
 namespace {
 
-// Not thread_local, which is slow in a loaded library on glibc before 2.39.
 pthread_key_t caller_key;
 bool has_caller_key = false;
 std::atomic<Caller*> first_caller = nullptr;
 std::atomic<bool> a_caller_is_unknown = false;
 
 Caller* TakeRecord(pid_t thread_id) {
+  Caller& slot = Caller::SlotOf(__builtin_thread_pointer());
+  if (pid_t none = 0; slot.thread_id.compare_exchange_strong(none, thread_id)) return &slot;
   for (Caller* caller = first_caller; caller != nullptr; caller = caller->next) {
     pid_t none = 0;
     if (caller->thread_id.compare_exchange_strong(none, thread_id)) return caller;
@@ -44,6 +45,8 @@ void FreeRecord(Caller* caller) {
 // The driver's own destructors may still run, so the thread keeps its role for the later rounds.
 void OnThreadExit(void* record) {
   auto* caller = static_cast<Caller*>(record);
+  // A later thread may get the same thread pointer.
+  caller->cached_for = nullptr;
   if (++caller->destructor_rounds == PTHREAD_DESTRUCTOR_ITERATIONS - 1 ||
       pthread_setspecific(caller_key, caller) != 0)
     FreeRecord(caller);
@@ -60,6 +63,7 @@ void OnThreadExit(void* record) {
     caller = nullptr;
   } else {
     caller->cpu_clock = clock;
+    caller->cached_for = __builtin_thread_pointer();
     caller->CheckName();
   }
   errno = drivers_errno;
@@ -67,6 +71,8 @@ void OnThreadExit(void* record) {
 }
 
 }  // namespace
+
+constinit std::array<Caller, 1 << Caller::kSlotBits> Caller::slots_;
 
 bool Caller::Prepare() {
   has_caller_key = pthread_key_create(&caller_key, OnThreadExit) == 0;
@@ -80,6 +86,9 @@ Caller* Caller::Current() {
 
 std::vector<Caller*> Caller::All() {
   std::vector<Caller*> all;
+  for (Caller& slot : slots_) {
+    if (slot.thread_id != 0) all.push_back(&slot);
+  }
   for (Caller* caller = first_caller; caller != nullptr; caller = caller->next)
     all.push_back(caller);
   return all;

@@ -3,6 +3,7 @@
 
 #include <sys/types.h>
 
+#include <array>
 #include <atomic>
 #include <cstdint>
 #include <ctime>
@@ -27,6 +28,18 @@ struct alignas(64) Caller {
   static bool Prepare();
   // The calling thread's. Null if there is no memory for one, after which AllKnown is false.
   static Caller* Current();
+  // The same in a few instructions, but null for a new thread and for one whose slot is taken.
+  static Caller* Cached() {
+    const void* thread = __builtin_thread_pointer();
+    Caller& slot = SlotOf(thread);
+    return slot.cached_for.load(std::memory_order_relaxed) == thread ? &slot : nullptr;
+  }
+  // The record that a thread takes if it is free, by a hash of its thread pointer. This stands in
+  // for thread_local, which in a loaded library is slow or else can keep it from loading.
+  static Caller& SlotOf(const void* thread) {
+    constexpr uint64_t kGoldenRatio = 0x9E3779B97F4A7C15;
+    return slots_[reinterpret_cast<uintptr_t>(thread) * kGoldenRatio >> (64 - kSlotBits)];
+  }
   static std::vector<Caller*> All();
   static bool AllKnown();
   // Does nothing before Prepare has succeeded.
@@ -52,15 +65,21 @@ struct alignas(64) Caller {
   std::atomic<bool> parked = false;
   // The low half counts the sections that it is in, and the high half all that it has entered.
   std::atomic<uint64_t> sections = 0;
-  // How often it has reached the barrier.
+  // How often it has taken the barrier's slow path.
   uint64_t arrivals = 0;
   // Where a sampling signal last found it outside any section.
   std::atomic<uintptr_t> sampled_address = 0;
   int destructor_rounds = 0;
+  // In a slot, its thread's pointer until that begins to exit.
+  std::atomic<const void*> cached_for = nullptr;
+  // Records outside the slots form a list.
   Caller* next = nullptr;
 
  private:
   static constexpr uint64_t kOneEntered = uint64_t{1} << 32;
+
+  static constexpr int kSlotBits = 8;
+  static std::array<Caller, 1 << kSlotBits> slots_;
 
   uint64_t Load() const { return sections.load(std::memory_order_relaxed); }
   void Store(uint64_t value) { sections.store(value, std::memory_order_release); }

@@ -17,6 +17,28 @@ constexpr size_t kChunkBytes = 128 * kKiB;
 constexpr size_t kSmallPageBytes = 4 * kKiB;
 constexpr size_t kHugePageBytes = 2 * kMiB;
 constexpr std::chrono::milliseconds kSpinTime{2};
+constexpr size_t kCacheLineBytes = 64;
+
+void CopyPastTheCache(std::byte* to, const std::byte* from, size_t bytes) {
+  constexpr size_t kPrefetchBytes = 2 * kKiB;
+  const size_t head = std::min(bytes, -reinterpret_cast<uintptr_t>(to) % kCacheLineBytes);
+  std::memcpy(to, from, head);
+  size_t done = head;
+  for (; done + kCacheLineBytes <= bytes; done += kCacheLineBytes) {
+    if (done + kPrefetchBytes < bytes) __builtin_prefetch(from + done + kPrefetchBytes);
+    for (size_t part = done; part < done + kCacheLineBytes; part += sizeof(__m128i)) {
+      _mm_stream_si128(reinterpret_cast<__m128i*>(to + part),
+                       _mm_loadu_si128(reinterpret_cast<const __m128i*>(from + part)));
+    }
+  }
+  std::memcpy(to + done, from + done, bytes - done);
+  _mm_sfence();
+}
+
+[[gnu::target("clflushopt")]] void Evict(const std::byte* start, size_t bytes) {
+  for (size_t offset = 0; offset < bytes; offset += kCacheLineBytes)
+    _mm_clflushopt(const_cast<std::byte*>(start + offset));
+}
 
 }  // namespace
 
@@ -35,7 +57,8 @@ CopyPool::~CopyPool() {
   wakeups_.notify_all();
 }
 
-void CopyPool::Copy(std::byte* to, const std::byte* from, size_t bytes) {
+void CopyPool::Copy(std::byte* to, const std::byte* from, size_t bytes, bool evict_source) {
+  evict_source_ = evict_source && __builtin_cpu_supports("clflushopt");
   to_ = to;
   from_ = from;
   bytes_ = bytes;
@@ -69,7 +92,9 @@ bool CopyPool::CopyAChunk() {
     if (unclaimed == 0) return false;
   } while (!chunks_unclaimed_.compare_exchange_weak(unclaimed, unclaimed - 1));
   const size_t offset = (unclaimed - 1) * kChunkBytes;
-  std::memcpy(to_ + offset, from_ + offset, std::min(kChunkBytes, bytes_ - offset));
+  const size_t bytes = std::min(kChunkBytes, bytes_ - offset);
+  CopyPastTheCache(to_ + offset, from_ + offset, bytes);
+  if (evict_source_) Evict(from_ + offset, bytes);
   --chunks_unfinished_;
   return true;
 }

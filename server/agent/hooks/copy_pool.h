@@ -22,8 +22,9 @@ class CopyPool {
   CopyPool& operator=(const CopyPool&) = delete;
   ~CopyPool();
 
-  // The two must not overlap.
-  void Copy(std::byte* to, const std::byte* from, size_t bytes);
+  // The two must not overlap. The GPU's transfers take twice as long for memory that is in a CPU's
+  // cache, so the copy leaves none of `to` there and, with `evict_source`, none of `from`.
+  void Copy(std::byte* to, const std::byte* from, size_t bytes, bool evict_source);
 
  private:
   void Help();
@@ -34,6 +35,7 @@ class CopyPool {
   std::byte* to_ = nullptr;
   const std::byte* from_ = nullptr;
   size_t bytes_ = 0;
+  bool evict_source_ = false;
   std::atomic<int64_t> chunks_unclaimed_ = 0;
   std::atomic<int64_t> chunks_unfinished_ = 0;
   std::span<std::byte> to_touch_;

@@ -63,7 +63,8 @@ std::optional<DriverImports> DriverImports::Find() {
       const auto type = ELF64_R_TYPE(relocation.r_info);
       if (type != R_X86_64_JUMP_SLOT && type != R_X86_64_GLOB_DAT) continue;
       imports.entries_.push_back({names + symbols[ELF64_R_SYM(relocation.r_info)].st_name,
-                                  reinterpret_cast<void**>(library->l_addr + relocation.r_offset)});
+                                  reinterpret_cast<void**>(library->l_addr + relocation.r_offset),
+                                  type == R_X86_64_JUMP_SLOT});
     }
   }
   return imports;
@@ -72,9 +73,10 @@ std::optional<DriverImports> DriverImports::Find() {
 void* DriverImports::Target(const char* name) const {
   const auto entry = std::ranges::find(entries_, name, &Entry::name);
   if (entry == entries_.end()) return nullptr;
-  // Until its first use an entry points at the driver's own stub, which would overwrite a hook.
+  // Until its first use a lazy entry points at the driver's own stub, which would overwrite a hook.
   void* bound = std::atomic_ref(*entry->slot);
-  return Contains(reinterpret_cast<uintptr_t>(bound)) ? dlsym(RTLD_DEFAULT, name) : bound;
+  return entry->is_lazy && Contains(reinterpret_cast<uintptr_t>(bound)) ? dlsym(RTLD_DEFAULT, name)
+                                                                        : bound;
 }
 
 bool DriverImports::Rebind(std::string_view name, void* function) const {

@@ -28,6 +28,7 @@ class DriverImports {
   struct Entry {
     std::string_view name;
     void** slot;
+    bool is_lazy;
   };
 
   uintptr_t start_ = 0;

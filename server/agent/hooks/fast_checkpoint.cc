@@ -98,7 +98,9 @@ void* CopyForCheckpoint(void* to, const void* from, size_t bytes) {
     const std::unique_lock lock(buffer.mutex, std::try_to_lock);
     // With just one end in the buffer, the two do not overlap.
     if (lock && Holds(buffer.lent, to) != Holds(buffer.lent, from)) {
-      buffer.pool->Copy(static_cast<std::byte*>(to), static_cast<const std::byte*>(from), bytes);
+      // The other end is the driver's staging area, which the GPU reads or writes next.
+      buffer.pool->Copy(static_cast<std::byte*>(to), static_cast<const std::byte*>(from), bytes,
+                        /*evict_source=*/Holds(buffer.lent, to));
       return to;
     }
   }

@@ -18,7 +18,7 @@ pid_t hooked_pid = 0;
 
 }  // namespace
 
-void InstallHooks(bool may_be_suspended) {
+void InstallHooks() {
   std::optional<DriverImports> imports = DriverImports::Find();
   if (!imports || !Caller::Prepare()) return;
   hooked_driver = new DriverImports(*std::move(imports));
@@ -26,7 +26,7 @@ void InstallHooks(bool may_be_suspended) {
   PrepareFastCheckpoints(*hooked_driver);
   // The gate first, so that the barrier counts its requests as guarded sections.
   InstallGate(*hooked_driver);
-  InstallBarrier(*hooked_driver, may_be_suspended);
+  InstallBarrier(*hooked_driver);
 }
 
 const DriverImports& HookedDriver() { return *hooked_driver; }

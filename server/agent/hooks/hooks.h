@@ -6,7 +6,7 @@
 namespace gpukeeper::agent {
 
 // Puts the barrier and the gate in place. Call once, on the thread that runs cuInit.
-void InstallHooks(bool may_be_suspended);
+void InstallHooks();
 
 // Only once the hooks are in place.
 const DriverImports& HookedDriver();

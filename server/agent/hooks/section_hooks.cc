@@ -15,7 +15,7 @@
 namespace gpukeeper::agent {
 namespace {
 
-enum class Effect { kUnlocks, kLocks, kMayBlock };
+enum class Effect { kUnlocks, kLocks, kTriesToLock, kRunsOnce, kMayBlock };
 
 struct Import {
   const char* name;
@@ -30,13 +30,13 @@ constexpr auto kImports = [] {
   return std::to_array<Import>({
       {"pthread_mutex_unlock", kUnlocks}, {"pthread_rwlock_unlock", kUnlocks},
       {"pthread_spin_unlock", kUnlocks},
-      {"pthread_mutex_lock", kLocks}, {"pthread_mutex_trylock", kLocks},
-      {"pthread_mutex_timedlock", kLocks}, {"pthread_spin_lock", kLocks},
-      {"pthread_spin_trylock", kLocks}, {"pthread_rwlock_rdlock", kLocks},
-      {"pthread_rwlock_wrlock", kLocks}, {"pthread_rwlock_tryrdlock", kLocks},
-      {"pthread_rwlock_trywrlock", kLocks}, {"pthread_rwlock_timedrdlock", kLocks},
-      {"pthread_rwlock_timedwrlock", kLocks},
-      {"pthread_once", kMayBlock}, {"pthread_join", kMayBlock}, {"sem_wait", kMayBlock},
+      {"pthread_mutex_lock", kLocks}, {"pthread_spin_lock", kLocks},
+      {"pthread_rwlock_rdlock", kLocks}, {"pthread_rwlock_wrlock", kLocks},
+      {"pthread_mutex_trylock", kTriesToLock}, {"pthread_mutex_timedlock", kTriesToLock},
+      {"pthread_spin_trylock", kTriesToLock}, {"pthread_rwlock_tryrdlock", kTriesToLock},
+      {"pthread_rwlock_trywrlock", kTriesToLock}, {"pthread_rwlock_timedrdlock", kTriesToLock},
+      {"pthread_rwlock_timedwrlock", kTriesToLock},
+      {"pthread_once", kRunsOnce}, {"pthread_join", kMayBlock}, {"sem_wait", kMayBlock},
       {"sem_timedwait", kMayBlock}, {"nanosleep", kMayBlock}, {"clock_nanosleep", kMayBlock},
       {"usleep", kMayBlock}, {"sleep", kMayBlock}, {"poll", kMayBlock}, {"ppoll", kMayBlock},
       {"select", kMayBlock}, {"epoll_wait", kMayBlock}, {"ioctl", kMayBlock}, {"syscall", kMayBlock},
@@ -48,31 +48,57 @@ constexpr auto kImports = [] {
   // clang-format on
 }();
 
-// On x86-64 this stands for any function with up to seven integers or pointers.
+// On x86-64 a word stands for any integer or pointer, and spare arguments do no harm.
 using Word = intptr_t;
-using AnyFunction = Word (*)(Word, Word, Word, Word, Word, Word, Word);
 
-std::array<AnyFunction, kImports.size()> originals;
+std::array<void*, kImports.size()> originals;
 
 // After a lock that succeeds, the count stays raised until the unlock.
-template <size_t kIndex>
-__attribute__((no_sanitize("undefined"))) Word CountAround(Word a, Word b, Word c, Word d, Word e,
-                                                           Word f, Word g) {
+template <size_t kIndex, typename... Words>
+__attribute__((always_inline, no_sanitize("undefined"))) inline Word CountAround(Caller* caller,
+                                                                                 Words... words) {
   constexpr Effect kEffect = kImports[kIndex].effect;
-  Caller* caller = Caller::Current();
-  if (caller != nullptr && kEffect != Effect::kUnlocks) caller->EnterSection();
-  const Word result = originals[kIndex](a, b, c, d, e, f, g);
+  auto* original = reinterpret_cast<Word (*)(Words...)>(originals[kIndex]);
+  if (caller == nullptr) return original(words...);
+  if constexpr (kEffect == Effect::kUnlocks) {
+    // An unlock never sleeps, so the section can end first.
+    caller->LeaveSection();
+    return original(words...);
+  }
+  caller->EnterSection();
+  // Should it fail after all, the thread never counts as outside the driver, which is safe.
+  if constexpr (kEffect == Effect::kLocks) return original(words...);
+  const Word result = original(words...);
   const auto error = static_cast<int>(result);
-  const bool holds_lock = kEffect == Effect::kLocks && (error == 0 || error == EOWNERDEAD);
-  if (caller != nullptr && !holds_lock) caller->LeaveSection();
+  if (kEffect != Effect::kTriesToLock || (error != 0 && error != EOWNERDEAD))
+    caller->LeaveSection();
   return result;
+}
+
+template <size_t kIndex, typename... Words>
+[[gnu::noinline]] Word CountForUncachedThread(Words... words) {
+  return CountAround<kIndex>(Caller::Current(), words...);
+}
+
+// A kernel launch passes some twenty of these.
+template <size_t kIndex, typename... Words>
+[[gnu::hot]] Word CountSection(Words... words) {
+  Caller* caller = Caller::Cached();
+  if (caller == nullptr) [[unlikely]]
+    return CountForUncachedThread<kIndex>(words...);
+  return CountAround<kIndex>(caller, words...);
 }
 
 template <size_t kIndex>
 bool HookImport(const DriverImports& imports) {
-  originals[kIndex] = reinterpret_cast<AnyFunction>(imports.Target(kImports[kIndex].name));
-  return originals[kIndex] == nullptr ||
-         imports.Rebind(kImports[kIndex].name, reinterpret_cast<void*>(CountAround<kIndex>));
+  void* hook = nullptr;
+  if constexpr (kImports[kIndex].effect == Effect::kMayBlock) {
+    hook = reinterpret_cast<void*>(CountSection<kIndex, Word, Word, Word, Word, Word, Word, Word>);
+  } else {
+    hook = reinterpret_cast<void*>(CountSection<kIndex, Word, Word>);
+  }
+  originals[kIndex] = imports.Target(kImports[kIndex].name);
+  return originals[kIndex] == nullptr || imports.Rebind(kImports[kIndex].name, hook);
 }
 
 struct ThreadStart {

@@ -9,18 +9,29 @@
 namespace gpukeeper {
 namespace {
 
-constexpr int kSteadyReadings = 5;
-constexpr std::chrono::milliseconds kReadingGap{50};
-// The memory to spare must be this many times the growth that the readings saw.
-constexpr uint64_t kGrowthFactor = 16;
 constexpr std::chrono::seconds kResumeWriteTimeout{2};
+
+// A restore that waits for room can outlast the GPU's lock, and the daemon. Two at once could each
+// hold a part of what the other needs.
+Result<> CheckNoRestoreWaits(const Journal& journal, const Sampler& sampler,
+                             const std::string& gpu) {
+  const DeviceStatus* device = sampler.Find(gpu);
+  if (device == nullptr || !device->processes) return {};
+  for (const auto& [other, suspension] : journal.suspensions) {
+    if (suspension.state != SuspensionRecord::State::kResuming ||
+        !device->processes->contains(other.pid))
+      continue;
+    return Fail(Reason::kBusy, "The restore of process {} has not ended. Try again later.",
+                other.pid);
+  }
+  return {};
+}
 
 }  // namespace
 
 Async<> ResumeStep::Check(ProcessKey process) {
   GK_CO_TRY(co_await recovery_->CorrectFromMark(process));
-  GK_CO_TRY(co_await CheckRoom(process));
-  co_return Result<>();
+  co_return co_await CheckRoom(process);
 }
 
 Async<> ResumeStep::Run(ProcessKey process, CheckWanted check_wanted) {
@@ -32,20 +43,17 @@ Async<> ResumeStep::Run(ProcessKey process, CheckWanted check_wanted) {
   GK_CO_TRY(co_await driver.Take(cuda::CheckpointStep::kGetReady));
   GK_CO_ASSIGN(GpuLocks::Held lock,
                co_await admission_->locks().Lock(std::vector(1, suspension.gpu), kNoDeadline));
-  Growth growth;
-  for (int readings = 0; readings < kSteadyReadings; ++readings) {
-    GK_CO_TRY(co_await CheckSteady(suspension, growth));
-    co_await Sleep(kReadingGap);
-  }
+  GK_CO_TRY(co_await CheckRoom(process));
+  GK_CO_TRY(CheckNoRestoreWaits(records_->journal(), *sampler_, suspension.gpu));
   GK_CO_TRY(check_wanted());
   SetState(process, kResuming, std::nullopt);
   // A disk that fails must not keep a process frozen.
   std::ignore = co_await records_->Saved().Wait(Clock::now() + kResumeWriteTimeout);
-  const Result<> steady = co_await CheckSteady(suspension, growth);
-  if (!steady) {
-    SetState(process, kSuspended, steady.error());
-    co_return steady;
+  if (const Result<> fits = co_await CheckRoom(process); !fits) {
+    SetState(process, kSuspended, fits.error());
+    co_return fits;
   }
+  // If a program takes the room from here on, the restore waits at the agent's gate.
   GK_CO_TRY(co_await driver.Take(cuda::CheckpointStep::kResume));
   lock.clear();
   co_await table_->End(process);
@@ -57,22 +65,10 @@ Result<SuspensionRecord> ResumeStep::RecordOf(const ProcessKey& process) const {
   return Fail(Reason::kNotFound, "Process {} is no longer suspended.", process.pid);
 }
 
-Async<uint64_t> ResumeStep::CheckRoom(ProcessKey process) {
+Async<> ResumeStep::CheckRoom(ProcessKey process) {
   GK_CO_ASSIGN(const SuspensionRecord suspension, RecordOf(process));
   GK_CO_TRY(CheckGpuIsSound(sampler_->HealthOf(suspension.gpu), Reason::kNotSchedulable));
   co_return co_await admission_->CheckRoomToResume(suspension);
-}
-
-Async<> ResumeStep::CheckSteady(SuspensionRecord suspension, Growth& growth) {
-  GK_CO_ASSIGN(const uint64_t free_bytes, co_await CheckRoom(suspension.process));
-  growth.taken_bytes += SaturatingSubtract(growth.last_free_bytes, free_bytes);
-  growth.last_free_bytes = free_bytes;
-  if (growth.taken_bytes * kGrowthFactor <= SaturatingSubtract(free_bytes, suspension.size_bytes))
-    co_return Result<>();
-  co_return Fail(Reason::kBusy,
-                 "Others on the GPU have just taken {}, and could take the room during the "
-                 "restore. Process {} stays suspended: try again later.",
-                 FormatBytes(growth.taken_bytes), suspension.process.pid);
 }
 
 void ResumeStep::SetState(const ProcessKey& process, SuspensionRecord::State state,

@@ -15,8 +15,8 @@ namespace gpukeeper {
 class ResumeAdmission {
  public:
   virtual ~ResumeAdmission() = default;
-  // Returns the GPU's free bytes. Fails, with the shortage if that is why, unless the process fits.
-  virtual Async<uint64_t> CheckRoomToResume(SuspensionRecord suspension) = 0;
+  // Fails, with the shortage if that is why, unless the process fits.
+  virtual Async<> CheckRoomToResume(SuspensionRecord suspension) = 0;
   // Whoever grants a lease or restores a process holds the GPU's lock from the reading until the
   // memory is taken, so that nobody else counts on the same bytes.
   virtual GpuLocks& locks() = 0;
@@ -41,16 +41,8 @@ class ResumeStep {
   Async<> Run(ProcessKey process, CheckWanted check_wanted);
 
  private:
-  // How much of a GPU others have taken over several readings.
-  struct Growth {
-    uint64_t last_free_bytes = 0;
-    uint64_t taken_bytes = 0;
-  };
-
   Result<SuspensionRecord> RecordOf(const ProcessKey& process) const;
-  // Returns the GPU's free bytes.
-  Async<uint64_t> CheckRoom(ProcessKey process);
-  Async<> CheckSteady(SuspensionRecord suspension, Growth& growth);
+  Async<> CheckRoom(ProcessKey process);
   void SetState(const ProcessKey& process, SuspensionRecord::State state,
                 std::optional<Error> error);
 
