@@ -349,12 +349,13 @@ def test_no_second_restore_begins_beside_one_that_outlasts_its_daemon(
     job("more = filled(4 * GIB)")
     api.suspend(job)
     machine.fault(0, "checkpoint-stalls")
-    api.ResumeProcess.future(name=job.name)
+    resumption = api.ResumeProcess.future(name=job.name)
     wait_until(lambda: machine.status()[0]["stalled_steps"])
     neighbour = start_job(f"{START}; block = filled(free_bytes() - 4 * GIB)", agent=False)
     machine.fault(0, "none")
     wait_until(lambda: machine.process_bytes().get(job.pid))
     daemon.kill()
+    assert resumption.exception()
     api = start_daemon(machine, folder=daemon.folder).once_ready().admin
     with refused("UNAVAILABLE", "BUSY", saying=f"restore of process {job.pid}"):
         api.ResumeProcess(name=second.name)
