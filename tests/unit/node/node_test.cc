@@ -161,6 +161,8 @@ TEST_F(NodeTest, ALeaseLastsForItsTtlFromTheLastRenewal) {
   EXPECT_TRUE(outlasts);
   time.Skip(std::chrono::minutes(40));
   EXPECT_TRUE(Eventually([] { return node->records.lease("renewed") == nullptr; }));
+  // Its hold is closed a moment later. Wait for that: the next test needs the whole GPU.
+  Delete(renewed);
 }
 
 TEST_F(NodeTest, AnAgentClaimsItsLease) {
