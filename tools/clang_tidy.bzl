@@ -1,6 +1,7 @@
 """Runs clang-tidy as build actions, so that Bazel's cache skips what has not changed."""
 
 load("@conda//:prefix.bzl", "PREFIX", "TRIPLE")
+load("//tools/precompiled:defs.bzl", "precompiled_flags")
 load(":unity.bzl", "UNIT_SUFFIX")
 
 _STANDARDS = {"c": "-std=c99", "cc": "-std=c++23"}
@@ -19,7 +20,7 @@ exit 1
 """
 
 def _impl(target, ctx):
-    if CcInfo not in target or not hasattr(ctx.rule.attr, "srcs"):
+    if CcInfo not in target or not hasattr(ctx.rule.attr, "srcs") or not hasattr(ctx.rule.attr, "deps"):
         return []
     compilation = target[CcInfo].compilation_context
     flags = ctx.actions.args()
@@ -29,6 +30,9 @@ def _impl(target, ctx):
     flags.add_all(compilation.includes, format_each = "-I%s")
     flags.add_all(compilation.quote_includes, before_each = "-iquote")
     flags.add_all(compilation.system_includes, before_each = "-isystem")
+    for dep in ctx.rule.attr.deps:
+        if dep.label.name == target.label.name + "_precompiled":
+            flags.add_all(precompiled_flags(dep[CcInfo].compilation_context.headers.to_list()[0]))
 
     stamps = []
     for source in ctx.rule.files.srcs:
@@ -40,6 +44,9 @@ def _impl(target, ctx):
             command = _COMMAND,
             arguments = [stamp.path, source.path, ctx.var["CLANG_TIDY"], "--quiet", source.path, "--", _STANDARDS[source.extension], flags],
             inputs = depset(ctx.rule.files.srcs + [ctx.file._config], transitive = [compilation.headers]),
+            env = {"PWD": "/proc/self/cwd"},
+            # The precompiled header refers to files that are not this target's inputs.
+            execution_requirements = {"no-sandbox": ""},
             outputs = [stamp],
             mnemonic = "ClangTidy",
             progress_message = "clang-tidy " + source.short_path,

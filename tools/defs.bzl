@@ -1,5 +1,7 @@
 """Code generation and link options that several packages share."""
 
+load("//tools/precompiled:defs.bzl", "with_precompiled_header")
+
 # For code that runs inside other people's processes or must need nothing but glibc.
 GLIBC_ONLY_LINKOPTS = [
     "-static-libstdc++",
@@ -46,7 +48,8 @@ def cc_proto(name, srcs, deps = [], grpc = False, **kwargs):
         cmd = cmd,
     )
     native.filegroup(name = name + "_descriptors", srcs = [name + ".binpb"])
-    native.cc_library(
+    with_precompiled_header(
+        native.cc_library,
         name = name,
         srcs = _generated_unit(name, [stem + ".pb.cc" for stem in stems]),
         hdrs = [stem + ".pb.h" for stem in stems],
@@ -55,7 +58,8 @@ def cc_proto(name, srcs, deps = [], grpc = False, **kwargs):
         **kwargs
     )
     if services:
-        native.cc_library(
+        with_precompiled_header(
+            native.cc_library,
             name = name + "_grpc",
             srcs = _generated_unit(name + "_grpc", [stem + ".grpc.pb.cc" for stem in services]),
             hdrs = [stem + ".grpc.pb.h" for stem in services],

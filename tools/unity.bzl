@@ -5,6 +5,8 @@ to ten times as fast this way. Its files share one anonymous namespace, so their
 differ.
 """
 
+load("//tools/precompiled:defs.bzl", "with_precompiled_header")
+
 UNIT_SUFFIX = ".unit.cc"
 
 # The sources are copied in, not included, since some of clang-tidy's checks look only at the main
@@ -15,7 +17,8 @@ def _unity(rule, name, srcs, copts = [], **kwargs):
     unit = name + UNIT_SUFFIX
     sources = [src for src in srcs if src.endswith(".cc")]
     native.genrule(name = name + "_unit", srcs = sources, outs = [unit], cmd = _JOIN)
-    rule(
+    with_precompiled_header(
+        rule,
         name = name,
         srcs = [unit] + [src for src in srcs if src not in sources],
         # This warning is meant for headers, which GCC takes the joined files to be.
@@ -31,4 +34,4 @@ def unity_binary(name, **kwargs):
 
 def unity_test(name, **kwargs):
     # A test takes far longer to optimize than to run.
-    _unity(native.cc_test, name, copts = ["-O0"], **kwargs)
+    _unity(native.cc_test, name, copts = ["-O0"], testonly = True, **kwargs)

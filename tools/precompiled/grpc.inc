@@ -1,0 +1,13 @@
+// The headers of gRPC, Protobuf and Abseil that the project and its generated code use most.
+#include "absl/log/log.h"
+#include "absl/status/statusor.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "google/protobuf/descriptor.pb.h"
+#include "google/protobuf/generated_message_tctable_impl.h"
+#include "google/protobuf/map_field.h"
+#include "google/protobuf/util/json_util.h"
+#include "google/protobuf/util/time_util.h"
+#include "google/protobuf/wire_format.h"
+#include "grpcpp/grpcpp.h"
+#include "tools/precompiled/std.inc"
