@@ -327,6 +327,31 @@ def test_no_lease_is_granted_between_the_check_and_the_restore(api, machine, job
     assert job("holds(data)")
 
 
+def test_a_job_without_a_gate_is_not_resumed_while_a_neighbour_grows(
+    daemon, start_daemon, machine, start_job
+):
+    """It is suspended as the last release did it: with a mark that names no barrier."""
+    job = start_job(f"{START}; data = filled(GIB); import ctypes, mmap, os", agent=False)
+    neighbour = start_job(f"{START}; blocks = []", agent=False)
+    name = f"gpukeeper-suspended:{machine.status()[0]['uuid']}:{2 * GIB}"
+    job(f"mark = ctypes.CDLL(None).memfd_create(b'{name}', 0)")
+    job("os.ftruncate(mark, 1); mapped = mmap.mmap(mark, 1)")
+    for step in ("Lock", "Checkpoint"):
+        neighbour(f"checkpoint_step('{step}', {job.pid})")
+    neighbour("""import time
+def grow():
+    blocks.append(filled(256 * MIB))
+    if len(blocks) > 16:
+        while blocks: call('cuMemFree_v2', blocks.pop())
+    time.sleep(0.005)
+loop = Repeating(grow)""")
+    daemon.stop()
+    api = start_daemon(machine).admin
+    wait_until(lambda: "have just taken" in str(api.ListProcesses()))
+    neighbour("loop.stop()")
+    assert job("holds(data)")
+
+
 def test_a_restore_waits_for_room_that_is_taken_after_the_check(api, machine, job, start_job):
     api.suspend(job)
     machine.fault(0, "checkpoint-stalls")

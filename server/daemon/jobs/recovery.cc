@@ -109,6 +109,7 @@ Async<> Recovery::CorrectFromMark(ProcessKey process) {
   table_->Change(process, [&](SuspensionRecord& suspension) {
     suspension.verified = read.has_value();
     if (!mark) return;
+    suspension.has_gate = mark->has_barrier;
     if (inventory_->KnownUuid(mark->gpu) == mark->gpu) suspension.gpu = mark->gpu;
     suspension.size_bytes = std::max(suspension.size_bytes, mark->bytes);
   });
@@ -191,7 +192,8 @@ Async<> Recovery::Adopt(ProcessKey process, SuspensionMark mark) {
                  .gpu = mark.gpu,
                  .size_bytes = mark.bytes,
                  .start_time = time_->WallNow(),
-                 .due = time_->Now()});
+                 .due = time_->Now(),
+                 .has_gate = mark.has_barrier});
   co_return Result<>();
 }
 

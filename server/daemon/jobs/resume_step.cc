@@ -15,11 +15,9 @@ constexpr std::chrono::seconds kResumeWriteTimeout{2};
 // hold a part of what the other needs.
 Result<> CheckNoRestoreWaits(const Journal& journal, const Sampler& sampler,
                              const std::string& gpu) {
-  const DeviceStatus* device = sampler.Find(gpu);
-  if (device == nullptr || !device->processes) return {};
   for (const auto& [other, suspension] : journal.suspensions) {
-    if (suspension.state != SuspensionRecord::State::kResuming ||
-        !device->processes->contains(other.pid))
+    if (suspension.state != SuspensionRecord::State::kResuming || suspension.gpu != gpu ||
+        !IsOnItsGpu(sampler, suspension, {}))
       continue;
     return Fail(Reason::kBusy, "The restore of process {} has not ended. Try again later.",
                 other.pid);
@@ -29,9 +27,20 @@ Result<> CheckNoRestoreWaits(const Journal& journal, const Sampler& sampler,
 
 }  // namespace
 
+bool IsOnItsGpu(const Sampler& sampler, const SuspensionRecord& suspension,
+                Clock::time_point since) {
+  const DeviceStatus* device = sampler.Find(suspension.gpu);
+  if (device == nullptr || !device->processes || !device->memory ||
+      device->memory->time.steady < since)
+    return false;
+  const auto found = device->processes->find(suspension.process.pid);
+  return found != device->processes->end() && found->second.bytes > 0U;
+}
+
 Async<> ResumeStep::Check(ProcessKey process) {
   GK_CO_TRY(co_await recovery_->CorrectFromMark(process));
-  co_return co_await CheckRoom(process);
+  GK_CO_TRY(co_await CheckRoom(process));
+  co_return Result<>();
 }
 
 Async<> ResumeStep::Run(ProcessKey process, CheckWanted check_wanted) {
@@ -49,7 +58,7 @@ Async<> ResumeStep::Run(ProcessKey process, CheckWanted check_wanted) {
   SetState(process, kResuming, std::nullopt);
   // A disk that fails must not keep a process frozen.
   std::ignore = co_await records_->Saved().Wait(Clock::now() + kResumeWriteTimeout);
-  if (const Result<> fits = co_await CheckRoom(process); !fits) {
+  if (const Result<> fits = co_await CheckRoomStays(suspension); !fits) {
     SetState(process, kSuspended, fits.error());
     co_return fits;
   }
@@ -65,7 +74,29 @@ Result<SuspensionRecord> ResumeStep::RecordOf(const ProcessKey& process) const {
   return Fail(Reason::kNotFound, "Process {} is no longer suspended.", process.pid);
 }
 
-Async<> ResumeStep::CheckRoom(ProcessKey process) {
+// Without the gate, a restore that finds the GPU full loses the process. So others' use must be
+// steady.
+Async<> ResumeStep::CheckRoomStays(SuspensionRecord suspension) {
+  constexpr int kSteadyReadings = 5;
+  // The memory to spare must be this many times the growth that the readings saw.
+  constexpr uint64_t kGrowthFactor = 16;
+  GK_CO_ASSIGN(uint64_t last_free_bytes, co_await CheckRoom(suspension.process));
+  uint64_t taken_bytes = 0;
+  for (int readings = 0; readings < kSteadyReadings && !suspension.has_gate; ++readings) {
+    co_await Sleep(std::chrono::milliseconds(50));
+    GK_CO_ASSIGN(const uint64_t free_bytes, co_await CheckRoom(suspension.process));
+    taken_bytes += SaturatingSubtract(std::exchange(last_free_bytes, free_bytes), free_bytes);
+    if (taken_bytes * kGrowthFactor <= SaturatingSubtract(free_bytes, suspension.size_bytes))
+      continue;
+    co_return Fail(Reason::kBusy,
+                   "Others on the GPU have just taken {}, and could take the room during the "
+                   "restore. Process {} stays suspended: try again later.",
+                   FormatBytes(taken_bytes), suspension.process.pid);
+  }
+  co_return Result<>();
+}
+
+Async<uint64_t> ResumeStep::CheckRoom(ProcessKey process) {
   GK_CO_ASSIGN(const SuspensionRecord suspension, RecordOf(process));
   GK_CO_TRY(CheckGpuIsSound(sampler_->HealthOf(suspension.gpu), Reason::kNotSchedulable));
   co_return co_await admission_->CheckRoomToResume(suspension);

@@ -15,12 +15,16 @@ namespace gpukeeper {
 class ResumeAdmission {
  public:
   virtual ~ResumeAdmission() = default;
-  // Fails, with the shortage if that is why, unless the process fits.
-  virtual Async<> CheckRoomToResume(SuspensionRecord suspension) = 0;
+  // Fails, with the shortage if that is why, unless the process fits. Returns the GPU's free bytes.
+  virtual Async<uint64_t> CheckRoomToResume(SuspensionRecord suspension) = 0;
   // Whoever grants a lease or restores a process holds the GPU's lock from the reading until the
   // memory is taken, so that nobody else counts on the same bytes.
   virtual GpuLocks& locks() = 0;
 };
+
+// Whether a sample from after `since` shows memory of the process on its GPU.
+bool IsOnItsGpu(const Sampler& sampler, const SuspensionRecord& suspension,
+                Clock::time_point since);
 
 // Moves a SUSPENDED process's memory back to its GPU.
 class ResumeStep {
@@ -42,7 +46,8 @@ class ResumeStep {
 
  private:
   Result<SuspensionRecord> RecordOf(const ProcessKey& process) const;
-  Async<> CheckRoom(ProcessKey process);
+  Async<uint64_t> CheckRoom(ProcessKey process);
+  Async<> CheckRoomStays(SuspensionRecord suspension);
   void SetState(const ProcessKey& process, SuspensionRecord::State state,
                 std::optional<Error> error);
 

@@ -31,17 +31,6 @@ std::set<ProcessKey> ProcessesIn(const Journal& journal) {
   return journal.suspensions | std::views::keys | std::ranges::to<std::set>();
 }
 
-// As after another tool has restored it. A reading from before `since` may predate the suspension.
-bool IsOnItsGpu(const Sampler& sampler, const SuspensionRecord& suspension,
-                Clock::time_point since) {
-  const DeviceStatus* device = sampler.Find(suspension.gpu);
-  if (device == nullptr || !device->processes || !device->memory ||
-      device->memory->time.steady < since)
-    return false;
-  const auto found = device->processes->find(suspension.process.pid);
-  return found != device->processes->end() && found->second.bytes > 0U;
-}
-
 Async<> LearnIfWanted(SuspensionTable& table, std::shared_ptr<Agent> agent, WallTime start_time) {
   GK_CO_ASSIGN(const CudaActivity activity, co_await agent->DescribeActivity());
   if (!activity.waiting) co_return Result<>();
@@ -209,6 +198,7 @@ void Suspender::Reconcile(const SuspensionRecord& suspension) {
   if (stopping_ || work_.contains(process) || time_->Now() < last.until ||
       suspension.state == SuspensionRecord::State::kFailed)
     return;
+  // Another tool may have restored it.
   if (IsInDoubt(process) || IsOnItsGpu(*sampler_, suspension, last.since)) {
     Start(process, Kind::kSettle, {});
   } else if (suspension.IsDue(time_->Now())) {

@@ -85,7 +85,7 @@ Async<std::map<std::string, uint64_t>> Admission::ReadLeaseUse(const std::string
   return lease_use_.JoinNext(gpu, read).Wait(kNoDeadline);
 }
 
-Async<> Admission::CheckRoomToResume(SuspensionRecord suspension) {
+Async<uint64_t> Admission::CheckRoomToResume(SuspensionRecord suspension) {
   GK_CO_ASSIGN(const MemorySnapshot snapshot, co_await ReadSnapshot(suspension.gpu));
   if (const Shortage shortage = snapshot.ToResume(suspension.process);
       shortage.shortfall_bytes > 0) {
@@ -105,7 +105,7 @@ Async<> Admission::CheckRoomToResume(SuspensionRecord suspension) {
     co_return Fail(Reason::kWrongComputeMode,
                    "The compute mode of GPU {} admits no further process.", gpu->label());
   }
-  co_return Result<>();
+  co_return snapshot.memory.free_bytes;
 }
 
 bool Admission::IsAllAvailable(const std::string& gpu) const {

@@ -52,7 +52,7 @@ class Admission final : public AvailableMemory, public ResumeAdmission {
   }
 
   GpuLocks& locks() override { return locks_; }
-  Async<> CheckRoomToResume(SuspensionRecord suspension) override;
+  Async<uint64_t> CheckRoomToResume(SuspensionRecord suspension) override;
 
   // With all of the GPU's processes.
   Async<MemorySnapshot> ReadSnapshot(std::string gpu);

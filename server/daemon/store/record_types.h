@@ -132,6 +132,8 @@ struct SuspensionRecord {
   bool wanted = false;
   // False for a record from the state file, until it has been compared with the mark. Not stored.
   bool verified = false;
+  // Whether its agent makes a restore wait for room. Read from the mark, and not stored.
+  bool has_gate = false;
 
   bool IsDue(SteadyTime now) const { return state != State::kFailed && due && *due <= now; }
   bool operator==(const SuspensionRecord&) const = default;
