@@ -48,6 +48,7 @@ namespace gpukeeper::cuda {
   X(FuncGetParamInfo, 12040)            \
   X(GetErrorName, 6000)                 \
   X(GetErrorString, 6000)               \
+  X(GraphDestroy, 10000)                \
   X(Init, 2000)                         \
   X(LaunchKernel, 4000)                 \
   X(MemAdvise, 12020)                   \
@@ -74,10 +75,10 @@ namespace gpukeeper::cuda {
   X(ModuleLoadData, 2000)               \
   X(ModuleUnload, 2000)                 \
   X(PointerGetAttributes, 7000)         \
+  X(StreamBeginCapture, 10010)          \
   X(StreamCreate, 2000)                 \
   X(StreamDestroy, 4000)                \
-  X(StreamIsCapturing, 10000)           \
-  X(StreamQuery, 2000)                  \
+  X(StreamEndCapture, 10000)            \
   X(StreamSynchronize, 2000)            \
   X(ThreadExchangeStreamCaptureMode, 10010)
 

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <chrono>
-#include <thread>
 
 #include "core/cuda/buffer.h"
 
@@ -12,7 +11,7 @@ namespace {
 // Two of the pool's steps, so that any range of this size covers a whole one.
 constexpr uint64_t kSmallestPiece = 64 * kMiB;
 constexpr uint64_t kLargestPiece = 512 * kMiB;
-constexpr std::chrono::milliseconds kQuietTime{2};
+
 constexpr std::chrono::seconds kMaxDrainTime{1};
 
 Result<> Recycle(const PoolRef& pool, const StreamRef& stream, uint64_t bytes) {
@@ -26,27 +25,30 @@ Result<> Recycle(const PoolRef& pool, const StreamRef& stream, uint64_t bytes) {
 
 }  // namespace
 
-Result<uint64_t> DrainPool(const PoolRef& pool, const ContextRef& context) {
+Result<uint64_t> DrainPool(const PoolRef& pool, const ContextRef& context,
+                           const std::function<std::optional<Cleanup>()>& pause_program) {
   GK_ASSIGN(const PoolUsage at_first, pool.Usage());
   GK_ASSIGN(const uint64_t may_reuse, pool.Get(PoolSetting::kReuseAllowOpportunistic));
   if (may_reuse == 0 || at_first.cached_bytes() < kSmallestPiece) return 0;
   GK_ASSIGN(const MemoryInfo memory, context.Memory());
   const uint64_t largest = std::clamp(memory.free_bytes / 8, kSmallestPiece, kLargestPiece);
   GK_ASSIGN(const Stream stream, CreateStream(context));
-  std::this_thread::sleep_for(kQuietTime);
-  GK_ASSIGN(PoolUsage usage, pool.Usage());
-  if (usage.reserved_bytes != at_first.reserved_bytes) return 0;
+  PoolUsage usage = at_first;
 
   const auto end = std::chrono::steady_clock::now() + kMaxDrainTime;
   uint64_t released = 0;
   uint64_t piece = kSmallestPiece;
-  while (usage.used_bytes == at_first.used_bytes && std::chrono::steady_clock::now() < end) {
+  while (std::chrono::steady_clock::now() < end) {
+    const std::optional<Cleanup> paused = pause_program();
+    if (!paused) break;
+    GK_ASSIGN(const PoolUsage now, pool.Usage());
+    if (now.used_bytes != usage.used_bytes || now.reserved_bytes != usage.reserved_bytes) break;
     piece = std::min(piece, usage.cached_bytes()) / kSmallestPiece * kSmallestPiece;
     if (piece == 0) break;
     const uint64_t before = usage.reserved_bytes;
     GK_TRY(Recycle(pool, stream, piece));
     GK_ASSIGN(usage, pool.Usage());
-    if (usage.reserved_bytes > before) break;  // The program has woken.
+    if (usage.reserved_bytes > before) break;
     released += before - usage.reserved_bytes;
     // No fall means that the pool had to grow for the piece: its free memory lies in smaller ones.
     piece =

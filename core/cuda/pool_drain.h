@@ -1,6 +1,9 @@
 #ifndef GPUKEEPER_CORE_CUDA_POOL_DRAIN_H_
 #define GPUKEEPER_CORE_CUDA_POOL_DRAIN_H_
 
+#include <functional>
+#include <optional>
+
 #include "core/cuda/context.h"
 #include "core/cuda/pool.h"
 
@@ -10,10 +13,12 @@ namespace gpukeeper::cuda {
 // since. Waiting for another's stream could break its graph capture. So this allocates that memory
 // on a stream of its own, frees it, waits there, and trims.
 //
-// What it holds is out of the program's reach. So it acts only while the program leaves the pool
-// alone, and holds 64 MiB, or up to an eighth of what the GPU had free. The pool must have no
-// maximum size, and its peaks may rise. Returns the fall in reserved bytes.
-Result<uint64_t> DrainPool(const PoolRef& pool, const ContextRef& context);
+// What it holds is out of the program's reach. So `pause_program` must keep the program from
+// calling CUDA while its result lives, or else be empty, which ends the drain. It ends too once the
+// program has used the pool. The pool must have no maximum size, and its peaks may rise. Returns
+// the fall in reserved bytes.
+Result<uint64_t> DrainPool(const PoolRef& pool, const ContextRef& context,
+                           const std::function<std::optional<Cleanup>()>& pause_program);
 
 }  // namespace gpukeeper::cuda
 

@@ -21,16 +21,6 @@ Result<> StreamRef::CheckSameSize(size_t to, size_t from) {
               "Could not copy {} elements into a span of {}: the sizes must match.", from, to);
 }
 
-Result<bool> AreBlockingStreamsIdle(const ContextRef& context) {
-  CUstreamCaptureStatus status{};
-  // Of the calls on the default stream, this one alone fails without breaking the capture.
-  const Result<> asked =
-      context.Call("look for a capture", &Api::StreamIsCapturing, CU_STREAM_LEGACY, &status);
-  if (!asked && asked.error().driver_error == "CUDA_ERROR_STREAM_CAPTURE_IMPLICIT") return true;
-  GK_TRY(asked);
-  return HasEnded(context.Call("query the default stream", &Api::StreamQuery, CU_STREAM_LEGACY));
-}
-
 WorkMarker::WorkMarker(const ContextRef& context, CUevent event)
     : context_(context),
       event_(event),

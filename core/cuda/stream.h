@@ -46,10 +46,6 @@ using Stream = Owned<StreamRef>;
 // The stream does not wait for the context's default stream.
 Result<Stream> CreateStream(const ContextRef& context);
 
-// Whether the default stream, and those that wait for it, have done their work. While one of them
-// is being captured it cannot be asked, and counts as idle. No capture may begin meanwhile.
-Result<bool> AreBlockingStreamsIdle(const ContextRef& context);
-
 // Marks the end of all the work that a context has been given so far.
 class WorkMarker {
  public:

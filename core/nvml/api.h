@@ -45,7 +45,6 @@ namespace gpukeeper::nvml {
   X(DeviceGetNvLinkState)                   \
   X(DeviceGetPciInfo_v3)                    \
   X(DeviceGetPowerUsage)                    \
-  X(DeviceGetProcessUtilization)            \
   X(DeviceGetRemappedRows)                  \
   X(DeviceGetTemperature)                   \
   X(DeviceGetTopologyCommonAncestor)        \

@@ -11,7 +11,6 @@ namespace gpukeeper::nvml {
 namespace {
 
 constexpr int kOldestDriverBranch = 535;
-constexpr size_t kMaxProcessSamples = 8192;
 
 using ProcessList = EntryPoint<nvmlReturn_t (*)(nvmlDevice_t, unsigned*, nvmlProcessInfo_t*)>;
 
@@ -213,41 +212,6 @@ Result<Processes> Nvml::ReadProcesses(const Position& position) const {
     }
   }
   return processes;
-}
-
-Result<KernelSamples> Nvml::ReadKernelSamples(const Position& position, int pid,
-                                              SampleTime after) const {
-  constexpr std::string_view kAttempt = "read which processes run kernels";
-  GK_ASSIGN(nvmlDevice_t device, Open(position));
-  // The kernels of MPS's clients count as its server's.
-  const auto mps =
-      ListProcesses(api_.DeviceGetMPSComputeRunningProcesses_v3, device, has_long_process_info_);
-  if (position.slot || (mps && mps->contains(pid)))
-    return Fail(Reason::kUnsupported, "Could not {}: NVML does not tell under MIG or MPS.",
-                kAttempt);
-  const SampleTime now = std::chrono::floor<SampleTime::duration>(std::chrono::system_clock::now());
-  if (after >= now) return KernelSamples();
-  std::vector<nvmlProcessUtilizationSample_t> samples(kMaxProcessSamples);
-  unsigned count = samples.size();
-  const Result<> read = Call(kAttempt, api_.DeviceGetProcessUtilization, device, samples.data(),
-                             &count, after.time_since_epoch().count());
-  if (!read && read.error().reason != Reason::kNotFound) return std::unexpected(read.error());
-  samples.resize(read ? count : 0);
-  KernelSamples found;
-  // The list may be empty while no process is busy, but then the GPU as a whole must say so.
-  if (const SampleTime period_start = now - std::chrono::seconds(1);
-      samples.empty() && after < period_start) {
-    nvmlUtilization_t whole{};
-    GK_TRY(Call(kAttempt, api_.DeviceGetUtilizationRates, device, &whole));
-    if (whole.gpu == 0) found.newest = period_start;
-  }
-  for (const nvmlProcessUtilizationSample_t& sample : samples) {
-    const SampleTime time{SampleTime::duration(sample.timeStamp)};
-    if (time <= after) continue;
-    found.newest = std::max(found.newest.value_or(time), time);
-    found.ran_kernels |= std::cmp_equal(sample.pid, pid) && sample.smUtil > 0;
-  }
-  return found;
 }
 
 Result<Owned<XidQueue>> Nvml::ListenForXids(const Position& position) const {

@@ -30,10 +30,6 @@ class Nvml {
   Result<Memory> ReadMemory(const Position& position) const;
   Result<Processes> ReadProcesses(const Position& position) const;
 
-  // Fails with kUnsupported for a MIG instance, and for a client of MPS.
-  Result<KernelSamples> ReadKernelSamples(const Position& position, int pid,
-                                          SampleTime after) const;
-
   // The rest are for whole GPUs.
   Result<Identity> ReadIdentity(const Position& position) const;
   Result<ComputeMode> ReadComputeMode(const Position& position) const;

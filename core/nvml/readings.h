@@ -174,16 +174,6 @@ struct Xid {
   std::optional<unsigned> gpu_instance_id;
 };
 
-// NVML samples each process's use of the GPU, from once to six times a second.
-using SampleTime = std::chrono::sys_time<std::chrono::microseconds>;
-
-// What the samples after some time say of one process.
-struct KernelSamples {
-  // Absent if there is no such sample yet.
-  std::optional<SampleTime> newest;
-  bool ran_kernels = false;
-};
-
 }  // namespace gpukeeper::nvml
 
 #endif  // GPUKEEPER_CORE_NVML_READINGS_H_

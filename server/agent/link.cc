@@ -1,14 +1,12 @@
 #include "server/agent/link.h"
 
 #include <fcntl.h>
-#include <poll.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/un.h>
 #include <unistd.h>
 
 #include <atomic>
-#include <mutex>
 #include <thread>
 
 #include "common/version.h"
@@ -26,19 +24,6 @@ constexpr std::chrono::milliseconds kMaxPause{250};
 
 std::atomic<int> link_file = -1;
 std::atomic<ino_t> link_inode = 0;
-
-// While a Reclaim runs, the serving thread leaves the socket to whoever holds this mutex.
-std::mutex query_mutex;
-bool may_query = false;
-
-Cleanup AllowQueries() {
-  const auto set = [](bool allowed) {
-    const std::scoped_lock lock(query_mutex);
-    may_query = allowed;
-  };
-  set(true);
-  return Cleanup([set] { set(false); });
-}
 
 ino_t SocketInode(int file) {
   struct stat status{};
@@ -94,7 +79,6 @@ void KeepLink(const std::function<void()>& on_settled) {
                 .has_barrier = true},
       .run = [](const wire::RequestT& request) -> Answer {
         try {
-          const Cleanup queries = request.call.AsReclaim() ? AllowQueries() : Cleanup();
           return executor.Run(request);
         } catch (const std::exception& thrown) {
           return Fail(Reason::kInternal, "The agent failed: {}.", thrown.what());
@@ -121,30 +105,6 @@ void KeepLink(const std::function<void()>& on_settled) {
     on_settled();
     std::this_thread::sleep_for(std::exchange(pause, std::min(2 * pause, kMaxPause)));
   }
-}
-
-Result<wire::KernelReportT> AskAboutKernels(wire::KernelQueryT query,
-                                            std::chrono::steady_clock::time_point deadline) {
-  const std::scoped_lock lock(query_mutex);
-  static uint64_t last_id = 0;
-  query.id = ++last_id;
-  const wire::Socket socket{link_file, HasLink};
-  pollfd readable{.fd = socket.file, .events = POLLIN};
-  const auto milliseconds_left = [&] {
-    const auto left = deadline - std::chrono::steady_clock::now();
-    // The last query of a wait gets its answer too.
-    return static_cast<int>(std::max<int64_t>(left / std::chrono::milliseconds(1), 100));
-  };
-  if (may_query && wire::Send(socket, wire::Encode(query)) == true) {
-    // The report for an earlier query may come first, if that timed out.
-    while (poll(&readable, 1, milliseconds_left()) > 0) {
-      GK_ASSIGN(const std::optional<wire::BodyUnion> body, wire::Receive(socket));
-      if (!body) break;
-      const wire::KernelReportT* report = body->AsKernelReport();
-      if (report != nullptr && report->id == query.id) return *report;
-    }
-  }
-  return Fail(Reason::kBusy, "The daemon did not say in time whether its kernels have ended.");
 }
 
 void CloseLink() {

@@ -1,21 +1,13 @@
 #ifndef GPUKEEPER_SERVER_AGENT_LINK_H_
 #define GPUKEEPER_SERVER_AGENT_LINK_H_
 
-#include <chrono>
 #include <functional>
-
-#include "core/base/error.h"
-#include "core/wire/frame.h"
 
 namespace gpukeeper::agent {
 
 // Serves the daemon for good, and connects again whenever it has to. `on_settled` is called each
 // time that the daemon has welcomed the agent, or has turned out not to be there.
 [[noreturn]] void KeepLink(const std::function<void()>& on_settled);
-
-// For a thread that works on a Reclaim whose answer the daemon still waits for.
-Result<wire::KernelReportT> AskAboutKernels(wire::KernelQueryT query,
-                                            std::chrono::steady_clock::time_point deadline);
 
 // Closes the socket, if it is still the agent's. Safe in the child of a fork.
 void CloseLink();

@@ -1,5 +1,7 @@
 #include "server/agent/python.h"
 
+#include <array>
+
 #include "server/agent/python_lock.h"
 #include "server/agent/unwind_guard.h"
 
@@ -9,8 +11,6 @@ namespace {
 using Object = PythonApi::Object;
 
 constexpr const char* kSource =
-#include <array>
-
 #include "server/agent/release_caches.inc"
     ;
 constexpr const char* kNamespaceKey = "gpukeeper_agent";
@@ -24,7 +24,7 @@ Object PauseJob(Object /*self*/, Object /*arguments*/) {
   Result<> waited;
   void* state = running_python->step_out();
   try {
-    waited = running_callbacks->wait();
+    waited = running_callbacks->wait(running_python->holds_gil);
   } catch (const std::exception& thrown) {
     waited = Fail(Reason::kInternal, "The agent failed: {}.", thrown.what());
   }

@@ -17,7 +17,7 @@ bool HasPython();
 struct PythonCallbacks {
   std::function<bool()> may_free;
   // Runs without the GIL, for as long as `may_free` is false.
-  std::function<Result<>()> wait;
+  std::function<Result<>(int (*holds_gil)())> wait;
   std::function<void()> resume_job;
 };
 

@@ -6,6 +6,7 @@
 #include "core/base/text_file.h"
 #include "core/cuda/pool_drain.h"
 #include "core/cuda/stream.h"
+#include "server/agent/hooks/barrier.h"
 #include "server/agent/idle_gpu.h"
 #include "server/agent/python.h"
 #include "server/agent/quiet_thread.h"
@@ -109,22 +110,23 @@ Releases FromPython(const Reclaimer::Request& request, const TimedTask::Begin& b
   // Not before the GIL is ours: a share in a context keeps the workload from ending it.
   const auto begin_and_visit = [&] {
     if (!begin()) return false;
-    std::vector<IdleGpuWait::Gpu> gpus;
+    std::vector<cuda::ContextRef> contexts;
     for (const auto& [device, properties] : request.all_devices) {
       Result<ScopedContext> scope = ScopedContext::Enter(*device);
       if (!scope) return false;
-      gpus.emplace_back(properties.uuid, scope->context);
+      contexts.push_back(scope->context);
       scopes.push_back(*std::move(scope));
     }
-    wait.emplace(std::move(gpus), request.may_synchronize);
+    wait.emplace(std::move(contexts), request.may_synchronize);
     return true;
   };
   // A dry run needs only the prediction, and only once.
   bool has_predicted = false;
   const auto predict = [&] { return wait->Predict().transform([&] { has_predicted = true; }); };
   const PythonCallbacks callbacks{
-      .may_free = [&] { return has_predicted || wait->IsIdle(); },
-      .wait = [&] { return request.dry_run ? predict() : wait->Step(); },
+      .may_free = [&] { return has_predicted || wait->ConfirmIdle(); },
+      .wait =
+          [&](int (*holds_gil)()) { return request.dry_run ? predict() : wait->Step(holds_gil); },
       .resume_job = [&] { wait->End(); }};
   const std::optional<std::string> lines =
       EvaluatePython(std::format("release([{}], {})", ordinals, request.dry_run ? "True" : "False"),
@@ -133,13 +135,23 @@ Releases FromPython(const Reclaimer::Request& request, const TimedTask::Begin& b
   return {{.source = Release::Source::kPython, .note = "Python could not run the agent's code."}};
 }
 
+// Empty unless the job is outside the driver within a moment.
+std::optional<Cleanup> PauseBriefly() {
+  std::unique_ptr<Pause> pause = HasBarrier() ? Pause::Begin() : nullptr;
+  if (!pause || !Pause::AwaitQuiet(Clock::now() + std::chrono::milliseconds(50)))
+    return std::nullopt;
+  return Cleanup([pause = std::move(pause)]() mutable { pause.reset(); });
+}
+
 Result<uint64_t> Empty(const cuda::Device& device, const PoolTable::Named& named) {
   const cuda::PoolRef& pool = named.pool;
   GK_ASSIGN(const uint64_t trimmed, pool.Trim());
   // Any other may have a maximum size, or be destroyed meanwhile.
   if (named.id != kDefaultPool) return trimmed;
-  const Result<uint64_t> drained = cuda::ShareActivePrimaryContext(device).and_then(
-      [&](const cuda::ContextRef& context) { return cuda::DrainPool(pool, context); });
+  const Result<uint64_t> drained =
+      cuda::ShareActivePrimaryContext(device).and_then([&](const cuda::ContextRef& context) {
+        return cuda::DrainPool(pool, context, PauseBriefly);
+      });
   if (!drained) Log(drained.error().message);
   return trimmed + drained.value_or(0);
 }

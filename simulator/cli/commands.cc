@@ -38,7 +38,8 @@ constexpr auto kGpuFaults = std::to_array<std::string_view>({"none",
                                                              "calls-stall",
                                                              "fabric-pending",
                                                              "fabric-failed",
-                                                             "kernels-wait"});
+                                                             "kernels-wait",
+                                                             "unknown-layouts"});
 constexpr auto kDriverFaults =
     std::to_array<std::string_view>({"none", "no-driver", "mismatch", "denied"});
 

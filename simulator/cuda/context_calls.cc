@@ -23,7 +23,7 @@ CUresult cuCtxCreate(CUcontext* out, CUctxCreateParams* /*parameters*/, unsigned
                      CUdevice ordinal) {
   return WithWorkingDevice(ordinal, [&](Process& process, const Device& device) {
     if (out == nullptr || !AreValidFlags(flags)) return CUDA_ERROR_INVALID_VALUE;
-    CUcontext handle = process.contexts.Add(ordinal, device.gpu);
+    CUcontext handle = process.AddContext(ordinal, device.gpu);
     Context& context = *process.contexts.Find(handle);
     if (const CUresult status = process.Activate(context); status != CUDA_SUCCESS) {
       process.contexts.objects.erase(handle);

@@ -61,6 +61,7 @@ CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {
     if (own == nullptr) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
     if (own->capture) return CUDA_ERROR_ILLEGAL_STATE;
     own->capture = {std::this_thread::get_id(), mode};
+    process.CountCaptures(*own->context);
     return CUDA_SUCCESS;
   });
 }
@@ -70,6 +71,7 @@ CUresult cuStreamEndCapture(CUstream stream, CUgraph* out) {
     Stream* own = process.streams.Find(stream);
     if (own == nullptr || !own->capture) return CUDA_ERROR_ILLEGAL_STATE;
     const Capture capture = *std::exchange(own->capture, std::nullopt);
+    process.CountCaptures(*own->context);
     return capture.broken ? CUDA_ERROR_STREAM_CAPTURE_INVALIDATED
                           : Answer(out, process.graphs.Add(capture.graph));
   });

@@ -102,10 +102,24 @@ CUresult Process::Init() {
   for (const int gpu : gpus) {
     const int ordinal = static_cast<int>(devices.size());
     CUmemoryPool pool = pools.Add(gpu, 0, false);
-    devices.push_back({ordinal, gpu, contexts.Add(ordinal, gpu), 0, pool, pool});
+    devices.push_back({ordinal, gpu, AddContext(ordinal, gpu), 0, pool, pool});
   }
   joined_pid = pid = getpid();
   return CUDA_SUCCESS;
+}
+
+CUcontext Process::AddContext(int ordinal, int gpu) {
+  ContextHandle& handle = context_handles.emplace_back();
+  const auto context = std::make_shared<Context>(ordinal, gpu);
+  context->captures = handle.captures.get();
+  return contexts.objects.emplace(reinterpret_cast<CUcontext>(&handle), context).first->first;
+}
+
+void Process::CountCaptures(const Context& context) const {
+  if (node->fault(context.gpu) == GpuFault::kUnknownLayouts) return;
+  *context.captures = std::ranges::count_if(streams.objects, [&](const auto& entry) {
+    return entry.second->context == &context && entry.second->capture;
+  });
 }
 
 CUresult Process::Activate(Context& context) const {
@@ -124,6 +138,7 @@ void Process::Deactivate(Context& context) {
   if (!context.active) return;
   const auto its_own = [&](const auto& entry) { return entry.second->context == &context; };
   std::erase_if(streams.objects, its_own);
+  CountCaptures(context);
   std::erase_if(events.objects, its_own);
   std::erase_if(modules.objects, its_own);
   std::erase_if(functions.objects,

@@ -5,6 +5,7 @@
 #include <sys/types.h>
 
 #include <atomic>
+#include <deque>
 #include <functional>
 #include <map>
 #include <memory>
@@ -35,6 +36,13 @@ struct Context {
   // Small allocations share a block.
   std::weak_ptr<Block> small_plain;
   std::weak_ptr<Block> small_managed;
+  // The graph captures under way. The agent looks for this behind the context's handle.
+  uint32_t* captures = nullptr;
+};
+
+// What a CUcontext points to.
+struct ContextHandle {
+  std::unique_ptr<uint32_t> captures = std::make_unique<uint32_t>();
 };
 
 struct Device {
@@ -123,8 +131,11 @@ struct Process {
   static std::vector<CUcontext>& ContextStack();
 
   CUresult Init();
+  CUcontext AddContext(int ordinal, int gpu);
   CUresult Activate(Context& context) const;
   void Deactivate(Context& context);
+  // Brings the context's count up to date.
+  void CountCaptures(const Context& context) const;
   void SynchronizePools(std::optional<CUstream> stream = std::nullopt) const;
 
   // The allocation that holds all of a range that is not empty.
@@ -138,6 +149,7 @@ struct Process {
   std::atomic<pid_t> joined_pid = 0;
   std::vector<Device> devices;
   HandleTable<CUcontext, Context> contexts;
+  std::deque<ContextHandle> context_handles;
   HandleTable<CUmemoryPool, Pool> pools;
   HandleTable<CUstream, Stream> streams;
   HandleTable<CUevent, Event> events;

@@ -44,6 +44,7 @@ enum class GpuFault : uint32_t {
   kFabricPending,
   kFabricFailed,
   kKernelsWait,
+  kUnknownLayouts,
 };
 enum class DriverFault : uint32_t { kNone, kNotLoaded, kMismatch, kDenied };
 enum class NvLinks : uint32_t { kSwitch, kPairs, kNone };

@@ -38,26 +38,6 @@ nvmlReturn_t nvmlDeviceGetUtilizationRates(nvmlDevice_t device, nvmlUtilization_
   });
 }
 
-// Each call takes a new sample.
-nvmlReturn_t nvmlDeviceGetProcessUtilization(nvmlDevice_t device,
-                                             nvmlProcessUtilizationSample_t* samples,
-                                             unsigned* count, Counter after_us) {
-  return WithDevice(device, count, [&](const Node& node, int gpu) {
-    if (Node::IsInstance(gpu) || IsSplit(node, gpu)) return NVML_ERROR_NOT_SUPPORTED;
-    if (node.fault(gpu) == GpuFault::kForbidden) return NVML_ERROR_NO_PERMISSION;
-    const Counter now_us =
-        std::chrono::system_clock::now().time_since_epoch() / std::chrono::microseconds(1);
-    const std::vector<ProcessUse> uses = node.Processes(gpu);
-    if (uses.empty() || after_us >= now_us) return NVML_ERROR_NOT_FOUND;
-    if (std::exchange(*count, uses.size()) < uses.size() || samples == nullptr)
-      return NVML_ERROR_INSUFFICIENT_SIZE;
-    const unsigned percent = node.fault(gpu) == GpuFault::kKernelsWait ? 100 : 0;
-    for (const ProcessUse& use : uses)
-      *samples++ = {static_cast<unsigned>(use.pid), now_us, percent};
-    return NVML_SUCCESS;
-  });
-}
-
 nvmlReturn_t nvmlDeviceGetTemperature(nvmlDevice_t device, nvmlTemperatureSensors_t /*sensor*/,
                                       unsigned* celsius) {
   return Sense(device, celsius, [](Sensors now) {

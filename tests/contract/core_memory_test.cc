@@ -3,6 +3,7 @@
 
 #include "core/cuda/advice.h"
 #include "core/cuda/buffer.h"
+#include "core/cuda/capture_counter.h"
 #include "core/cuda/kernel.h"
 #include "tests/contract/core_fixture.h"
 
@@ -113,11 +114,24 @@ TEST_F(MemoryTest, KernelWorksOnEachKindOfBuffer) {
 TEST_F(MemoryTest, AContextThatHasDoneItsWorkIsIdle) {
   Must(AllocateFromPool(Must(CurrentPool(device)), stream, kMiB));
   Must(context.Synchronize());
-  EXPECT_TRUE(Must(AreBlockingStreamsIdle(context)));
+
   if (driver->version() < 12050) GTEST_SKIP() << "this driver cannot mark a context's work";
   const WorkMarker marker = Must(WorkMarker::Record(context));
   Must(context.Synchronize());
   EXPECT_TRUE(Must(marker.IsReached()));
+}
+
+TEST_F(MemoryTest, CapturesAreCountedAndNotBroken) {
+  const CaptureCounter counter = Must(CaptureCounter::Find(context));
+  EXPECT_EQ(Must(counter.Read(context)), 0);
+  Must(context.Call("begin", &Api::StreamBeginCapture, stream.handle(),
+                    CU_STREAM_CAPTURE_MODE_RELAXED));
+  EXPECT_EQ(Must(counter.Read(context)), 1);
+  EXPECT_EQ(Must(Must(CaptureCounter::Find(context)).Read(context)), 1);
+  CUgraph graph = nullptr;
+  Must(context.Call("end", &Api::StreamEndCapture, stream.handle(), &graph));
+  EXPECT_EQ(Must(counter.Read(context)), 0);
+  Must(context.Call("destroy", &Api::GraphDestroy, graph));
 }
 
 TEST_F(MemoryTest, KernelLookupChecksNameAndParameters) {

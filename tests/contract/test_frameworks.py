@@ -85,14 +85,14 @@ def test_cupy_keeps_what_a_graph_may_use_and_its_capture_survives(api, start_wit
     job = start_with("cupy", CUPY + "x = cupy.ones(4 * MIB, 'float32'); x += (x + 1) * 0; fill()")
     job(f"stream = cupy.cuda.Stream(non_blocking={non_blocking}); cupy.cuda.Device().synchronize()")
     job("stream.use(); stream.begin_capture(); x += (x + 1) * 2")
+    assert "being captured" in api.ReclaimMemory(name=job.name).note
+    job("graph = stream.end_capture()")
     (done,) = api.ReclaimMemory(name=job.name).processes
     (source,) = [source for source in done.sources if enum_name(source, "kind") == "CUPY"]
     assert source.released_bytes >= 8 * GIB
     # Before the replay, which would otherwise touch freed memory.
     assert source.cached_bytes - source.released_bytes >= 32 * MIB
-    assert (
-        job("graph = stream.end_capture(); graph.launch(); stream.synchronize(); float(x[-1])") == 5
-    )
+    assert job("graph.launch(); stream.synchronize(); float(x[-1])") == 5
 
 
 @pytest.mark.parametrize("allocator", ["native", "expandable"])
@@ -108,7 +108,16 @@ def test_a_dry_run_leaves_out_a_graphs_pool(api, start_with, allocator):
 WAITER = "from waiting_kernel import Waiter; waiter = Waiter(); fill()"
 
 
-@pytest.mark.parametrize("wait", ["launch", "block_the_default_stream"])
+@pytest.mark.parametrize(
+    "wait",
+    [
+        "launch",
+        "block_the_default_stream",
+        "block_its_stream",
+        "run_a_host_function",
+        "launch_behind_a_host_function",
+    ],
+)
 @pytest.mark.parametrize(
     ("module", "code"), [("torch", TORCH), ("cupy", CUPY)], ids=["torch", "cupy"]
 )
@@ -118,6 +127,29 @@ def test_a_job_whose_gpu_work_waits_for_it_keeps_its_cache(api, start_with, modu
     during = api.ReclaimMemory(name=job.name)
     assert (during.released_bytes, "GPU work did not end" in during.note) == (0, True), during
     assert job("waiter.finish()")
+    assert api.ReclaimMemory(name=job.name).released_bytes >= 8 * GIB
+
+
+GREEN_STREAM = """
+resource = (c_uint64 * 64)()
+call('cuDeviceGetDevResource', 0, resource, 1)
+green = get('cuGreenCtxCreate', get('cuDevResourceGenerateDesc', resource, 1), 0, 1)
+stream = get('cuGreenCtxStreamCreate', green, 1, 0)
+"""
+
+
+@pytest.mark.parametrize(
+    "stream",
+    ["stream = get('cuStreamCreate', 1)", "stream = 2", GREEN_STREAM],
+    ids=["plain", "per-thread", "green"],
+)
+def test_a_capture_begun_through_the_driver_is_seen_and_spared(api, start_with, stream):
+    job = start_with("cupy", CUPY + "from driver import *; start(); fill()")
+    job(stream)
+    job("capture = Capture(stream=stream)")
+    during = api.ReclaimMemory(name=job.name)
+    assert (during.released_bytes, "being captured" in during.note) == (0, True), during
+    assert job("capture.replays()")
     assert api.ReclaimMemory(name=job.name).released_bytes >= 8 * GIB
 
 

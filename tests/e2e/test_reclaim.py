@@ -36,40 +36,36 @@ def by_kind(process):
         ("cupy(GIB, 8 * GIB)", "CUPY"),
     ],
 )
-def test_each_framework_gives_back_during_a_capture(api, machine, start_job, framework, kind):
+def test_each_framework_gives_back_and_breaks_no_capture(api, machine, start_job, framework, kind):
     job = start_job(WITH + framework)
     modules = job("capture = Capture(); sorted(sys.modules)")
     before = machine.used_bytes()
     assert api.ReclaimMemory(name=job.name, validate_only=True).released_bytes >= 8 * GIB
     assert machine.used_bytes() == before
+    if kind != "POOL":
+        assert "being captured" in api.ReclaimMemory(name=job.name).note
+        assert machine.used_bytes() == before
+        assert job("capture.replays()")
     (done,) = api.ReclaimMemory(name=job.name).processes
     assert by_kind(done) == {kind: 8 * GIB}
     assert (
         before - machine.used_bytes() == done.before_used_bytes - done.after_used_bytes == 8 * GIB
     )
-    assert job("capture.replays(), holds(allocator.address), sorted(sys.modules)") == [
-        True,
-        True,
-        modules,
-    ]
+    assert kind != "POOL" or job("capture.replays()")
+    assert job("holds(allocator.address), sorted(sys.modules)") == [True, modules]
 
 
 @pytest.mark.parametrize("reclaimed_before", [False, True])
-def test_a_newer_pytorch_keeps_its_cache_during_its_own_capture(api, start_job, reclaimed_before):
-    job = start_job(WITH + "torch(GIB, 2 * GIB)")
+def test_pytorch_keeps_its_cache_during_any_capture(api, start_job, reclaimed_before):
+    job = start_job(TORCH)
     if reclaimed_before:
-        api.ReclaimMemory(name=job.name, validate_only=True)
-    job("import stand_ins; graph = stand_ins.CUDAGraph(); graph.capture_begin()")
+        assert api.ReclaimMemory(name=job.name).released_bytes == 2 * GIB
+        job("allocator = stand_ins.torch(GIB, 2 * GIB)")
+    job("capture = Capture()")
     during = api.ReclaimMemory(name=job.name)
     assert (during.released_bytes, "being captured" in str(during)) == (0, True)
-    job("graph.capture_end()")
+    assert job("capture.replays()")
     assert api.ReclaimMemory(name=job.name).released_bytes == 2 * GIB
-
-
-def test_an_older_pytorchs_graphs_are_left_unwrapped(api, start_job):
-    job = start_job(WITH + "torch(GIB, 2 * GIB, version='2.9.1')")
-    assert api.ReclaimMemory(name=job.name).released_bytes == 2 * GIB
-    assert not job("import stand_ins; hasattr(stand_ins.CUDAGraph.capture_begin, '__wrapped__')")
 
 
 def test_a_dry_run_leaves_out_pytorchs_private_pools(api, start_job):
@@ -250,6 +246,20 @@ def test_a_job_whose_kernels_wait_keeps_its_cache_and_runs_on(api, machine, star
     assert api.ReclaimMemory(name=job.name).released_bytes == 2 * GIB
 
 
+def test_a_job_that_needs_all_of_the_gpu_never_meets_the_drains_piece(api, start_job):
+    job = start_job(f"{START}; cache(GIB); failures = []")
+    job("""import time
+size = (free_bytes() + GIB) // (32 * MIB) * (32 * MIB)
+def step():
+    try: call('cuMemFreeAsync', get('cuMemAllocAsync', size, None), None)
+    except RuntimeError as error: failures.append(str(error))
+    time.sleep(0.01)
+loop = Repeating(step)""")
+    released = [api.ReclaimMemory(name=job.name).released_bytes for _ in range(300)]
+    assert job("loop.stop() > 0, failures") == [True, []]
+    assert any(released)
+
+
 def test_kernels_on_another_gpu_count_too(api, machine, start_job):
     job = start_job(TORCH + "; start(1)", GPUKEEPER_ALLOW="reclaim")
     machine.fault(1, "kernels-wait")
@@ -283,13 +293,11 @@ loop = Repeating(step)""")
 
 
 @pytest.mark.parametrize("allow", ["", "synchronize"])
-def test_where_nvml_has_no_samples_only_a_job_that_allows_it_is_asked(
+def test_where_captures_cannot_be_counted_only_a_job_that_allows_it_is_asked(
     api, machine, start_job, allow
 ):
-    job = start_job(TORCH, GPUKEEPER_SIM_KIND="mps", GPUKEEPER_ALLOW=allow)
-    machine.fault(0, "kernels-wait")
-    assert ("did not end" if allow else "NVML cannot tell") in api.ReclaimMemory(name=job.name).note
-    machine.fault(0, "none")
-    for dry_run in (True, False):
-        done = api.ReclaimMemory(name=job.name, validate_only=dry_run)
-        assert done.released_bytes == (2 * GIB if allow else 0)
+    job = start_job(TORCH, GPUKEEPER_ALLOW=allow)
+    machine.fault(0, "unknown-layouts")
+    done = api.ReclaimMemory(name=job.name)
+    assert done.released_bytes == (2 * GIB if allow else 0)
+    assert ("GPUKEEPER_ALLOW" in str(done)) == (not allow)

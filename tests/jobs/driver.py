@@ -81,9 +81,9 @@ def cache(size, pool=None, device=0):
 class Capture:
     """Begins a graph capture in the strictest mode."""
 
-    def __init__(self, after_freeing=0):
+    def __init__(self, after_freeing=0, stream=None):
         self.address = filled(4096, 0)
-        self.stream = get("cuStreamCreate", 1)
+        self.stream = stream or get("cuStreamCreate", 1)
         if after_freeing:
             call("cuMemFreeAsync", get("cuMemAllocAsync", after_freeing, self.stream), self.stream)
         call("cuStreamBeginCapture_v2", self.stream, 0)

@@ -1,8 +1,11 @@
 """GPU work that waits for the host, on a real GPU."""
 
+import ctypes
 from ctypes import addressof, c_uint32, c_uint64, c_void_p
 
 from driver import call, get
+
+libc = ctypes.CDLL(None)
 
 # It gives up after 20 s, and then counts that in the word after its flag.
 PTX = b"""
@@ -36,6 +39,8 @@ class Waiter:
         self.words[:] = [0, 0]
         self.function = get("cuModuleGetFunction", get("cuModuleLoadData", PTX), b"await_flag")
         self.stream = get("cuStreamCreate", 1)
+        self.semaphore = (c_uint64 * 4)()
+        libc.sem_init(self.semaphore, 0, 0)
 
     def launch(self):
         self.words[0] = 0
@@ -47,8 +52,21 @@ class Waiter:
         self.words[0] = 0
         call("cuStreamWaitValue32_v2", None, self.address, 1, 1)
 
+    def block_its_stream(self):
+        self.words[0] = 0
+        call("cuStreamWaitValue32_v2", self.stream, self.address, 1, 1)
+
+    def run_a_host_function(self):
+        self.words[0] = 0
+        call("cuLaunchHostFunc", self.stream, libc.sem_wait, self.semaphore)
+
+    def launch_behind_a_host_function(self):
+        self.run_a_host_function()
+        self.launch()
+
     def finish(self):
         """Returns whether no kernel has ever had to give up."""
         self.words[0] = 1
+        libc.sem_post(self.semaphore)
         call("cuStreamSynchronize", self.stream)
         return not self.words[1]

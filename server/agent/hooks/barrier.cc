@@ -40,7 +40,7 @@ void Arrive(Caller& caller) {
   if (caller.role == Caller::Role::kExempt ||
       (barrier_flags & (kBarrierClosed | kJobPaused)) == 0 || IsForkedChild())
     return;
-  if (caller.role == Caller::Role::kJob) WaitWhilePaused();
+  WaitWhilePaused();
   if ((barrier_flags & kBarrierClosed) != 0) WaitWhileClosed(caller);
   if (caller.role == Caller::Role::kJob) NoteCall();
 }

@@ -11,7 +11,7 @@ enum BarrierFlag : int {  // NOLINT(performance-enum-size)
   kWatchingForCall = 1,
   // The job is suspended, or about to be.
   kBarrierClosed = 2,
-  // The agent is about to free a framework's cache.
+  // The agent is about to free a cache.
   kJobPaused = 4,
   // ProveBarrier is counting arrivals.
   kProvingBarrier = 8,

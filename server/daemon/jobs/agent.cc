@@ -8,23 +8,6 @@ namespace {
 
 constexpr size_t kMaxTextBytes = 256;
 
-Async<wire::KernelReportT> ReadKernels(const Inventory& inventory, pid_t pid,
-                                       wire::KernelQueryT query) {
-  GK_CO_ASSIGN(const std::shared_ptr<Gpu> gpu, co_await inventory.Find(query.gpu));
-  const nvml::SampleTime after{std::chrono::microseconds(query.after_us)};
-  const auto read = [pid, after](const nvml::Nvml& nvml, const nvml::Position& position) {
-    return nvml.ReadKernelSamples(position, pid, after);
-  };
-  GK_CO_ASSIGN(const auto available,
-               nvml::IfAvailable(co_await gpu->Read<nvml::KernelSamples>(read)));
-  if (!available) co_return wire::KernelReportT{.state = wire::KernelState::Unknown};
-  const nvml::KernelSamples& samples = *available;
-  if (!samples.newest) co_return wire::KernelReportT{.state = wire::KernelState::NotSampledYet};
-  co_return wire::KernelReportT{
-      .state = samples.ran_kernels ? wire::KernelState::Running : wire::KernelState::Idle,
-      .sampled_us = samples.newest->time_since_epoch().count()};
-}
-
 }  // namespace
 
 Agent::Agent(Loop& loop, const Inventory& inventory, const Records& records, ProcessKey key,
@@ -42,7 +25,6 @@ Agent::Agent(Loop& loop, const Inventory& inventory, const Records& records, Pro
   for (const std::string_view token : SplitText(
            std::string_view(hello.lease_tokens).substr(0, wire::kMaxTokensBytes), kListSeparators))
     lease_tokens_.emplace(token);
-  channel_->OnKernelQuery(std::bind_front(ReadKernels, std::cref(inventory), key.pid));
 }
 
 bool Agent::frozen() const {

@@ -48,8 +48,7 @@ Async<wire::AnswerUnion> Channel::Call(std::string device, wire::CallUnion call,
   GK_CO_ASSIGN(const Cleanup lock, co_await mutex_.Lock(deadline));
   if (!hello_.done()) GK_CO_TRY(co_await hello_.Wait(kNoDeadline));
   if (!is_open()) GK_CO_TRY(co_await closed_.Wait(kNoDeadline));
-  const Outstanding out =
-      out_.emplace(++last_id_, MaxAnswerBytes(call), call.AsReclaim() != nullptr);
+  const Outstanding out = out_.emplace(++last_id_, MaxAnswerBytes(call));
   GK_CO_TRY(co_await Send(wire::Encode(wire::RequestT{.id = out.id,
                                                       .deadline_ns = wire::ToWire(deadline),
                                                       .device = std::move(device),
@@ -72,18 +71,6 @@ Async<> Channel::Send(wire::Frame frame) {
   co_return sent;
 }
 
-Async<> Channel::AnswerQuery(wire::KernelQueryT query) {
-  // This bounds the work that an agent can cause, and spaces its polls.
-  constexpr std::chrono::milliseconds kQueryGap{2};
-  const Result<wire::KernelReportT> read = co_await read_kernels_(query);
-  wire::KernelReportT report =
-      read.value_or(wire::KernelReportT{.state = wire::KernelState::NotSampledYet});
-  report.id = query.id;
-  GK_CO_TRY(co_await Send(wire::Encode(report)));
-  co_await Sleep(kQueryGap);
-  co_return Result<>();
-}
-
 Async<> Channel::ReceiveOne() {
   wire::FrameHeader header{};
   GK_CO_TRY(Checked(co_await asio::async_read(socket_, asio::buffer(header), kAwait)));
@@ -99,8 +86,6 @@ Async<> Channel::ReceiveOne() {
     hello_.Resolve(*body.AsHello());
     co_return Result<>();
   }
-  if (body.AsKernelQuery() != nullptr && out_ && out_->is_reclaim && read_kernels_)
-    co_return co_await AnswerQuery(*body.AsKernelQuery());
   wire::ReplyT* reply = body.AsReply();
   if (reply == nullptr || !out_ || reply->id != out_->id) {
     co_return Fail(Reason::kInternal, "The peer did not answer the request that it was sent.");

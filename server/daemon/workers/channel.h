@@ -2,7 +2,6 @@
 #define GPUKEEPER_SERVER_DAEMON_WORKERS_CHANNEL_H_
 
 #include <asio/local/stream_protocol.hpp>
-#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -26,10 +25,6 @@ class Channel : public std::enable_shared_from_this<Channel> {
   const SharedFuture<wire::HelloT>& hello() const { return hello_; }
   Async<> Welcome();
 
-  // Answers what an agent asks while it works on a Reclaim. Its reply is read only after that.
-  using KernelReader = std::function<Async<wire::KernelReportT>(wire::KernelQueryT)>;
-  void OnKernelQuery(KernelReader reader) { read_kernels_ = std::move(reader); }
-
   // The deadline bounds the wait for a turn, and the executor checks it before it begins. Once
   // sent, a call is awaited until it is answered or the channel closes, so its outcome is known.
   Async<wire::AnswerUnion> Call(std::string device, wire::CallUnion call, Deadline deadline);
@@ -48,7 +43,6 @@ class Channel : public std::enable_shared_from_this<Channel> {
   struct Outstanding {
     uint64_t id;
     size_t max_bytes;
-    bool is_reclaim;
     Clock::time_point sent = Clock::now();
     // In a box, so that it is not copied.
     SharedFuture<std::shared_ptr<wire::AnswerUnion>> answer;
@@ -58,11 +52,9 @@ class Channel : public std::enable_shared_from_this<Channel> {
 
   Async<> Send(wire::Frame frame);
   Async<> ReceiveOne();
-  Async<> AnswerQuery(wire::KernelQueryT query);
 
   Socket socket_;
   AsyncMutex mutex_;
-  KernelReader read_kernels_;
   SharedFuture<wire::HelloT> hello_;
   SharedFuture<> closed_;
   std::optional<Outstanding> out_;
