@@ -10,9 +10,10 @@
 
 namespace gpukeeper::cuda {
 
-// Counts the graph captures that are under way in a context. Every call that waits for a whole
-// context breaks them, and no call tells of them. So this reads the driver's own count, which it
-// finds by beginning and ending captures and watching which word near the context follows.
+// Counts the graph captures that are under way in a context, but not in its green contexts. Every
+// call that waits for a whole context breaks them, and no call tells of them. So this reads the
+// driver's own count, which it finds by beginning and ending captures and watching which word near
+// the context follows.
 class CaptureCounter {
  public:
   // No other thread may call CUDA meanwhile. The result holds for all of the process's contexts.

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
 modules = sys.modules
 guarded = False
+# The job's CUDAGraph objects, as a WeakSet. None until may_be_capturing first needs them.
+graphs: "Any" = None
 
 
 def guard() -> None:
@@ -60,6 +62,44 @@ def idle_in_private_pools(cuda: "Any") -> "dict[int, int]":
     return idle
 
 
+def track_graphs(graph_class: "Any") -> None:
+    """Fills `graphs`, and makes each later capture wait for a release that is under way."""
+    global graphs
+    tracked = modules["weakref"].WeakSet()
+    begin = graph_class.capture_begin
+
+    def capture_begin(self: "Any", *args: "Any", **kwargs: "Any") -> "Any":
+        acquire_lock()
+        try:
+            tracked.add(self)
+        finally:
+            release_lock()
+        return begin(self, *args, **kwargs)
+
+    graph_class.capture_begin = modules["functools"].wraps(begin)(capture_begin)
+    tracked.update(o for o in modules["gc"].get_objects() if issubclass(type(o), graph_class))
+    graphs = tracked
+
+
+def may_be_capturing(torch: "Any") -> bool:
+    """Before 2.13, empty_cache does nothing during any thread's capture. Since, we must check.
+
+    It could otherwise free a block whose address the graph has recorded. pause_job sees the
+    captures of primary contexts, and this adds those of green contexts.
+    """
+    if tuple(map(int, str(torch.__version__).split(".")[:2])) < (2, 13):
+        return False
+    if graphs is None:
+        track_graphs(torch.cuda.CUDAGraph)
+    try:
+        # This raises until the graph's capture has ended.
+        for graph in list(graphs):
+            graph.pool()
+    except RuntimeError:
+        return True
+    return False
+
+
 def from_torch(torch: "Any", devices: "list[int]", dry_run: bool) -> "Iterator[Finding]":
     cuda = torch.cuda
     backend = cuda.get_allocator_backend() if cuda.is_initialized() else None
@@ -68,6 +108,15 @@ def from_torch(torch: "Any", devices: "list[int]", dry_run: bool) -> "Iterator[F
         return
     if backend != "native":
         yield devices[0], 0, 0, "PyTorch uses a custom allocator, which must register itself."
+        return
+
+    if may_be_capturing(torch):
+        yield (
+            devices[0],
+            0,
+            0,
+            "PyTorch has a CUDA graph that is being captured, or is about to be.",
+        )
         return
 
     def read(device: int) -> "list[int]":

@@ -138,19 +138,23 @@ stream = get('cuGreenCtxStreamCreate', green, 1, 0)
 """
 
 
-@pytest.mark.parametrize(
-    "stream",
-    ["stream = get('cuStreamCreate', 1)", "stream = 2", GREEN_STREAM],
-    ids=["plain", "per-thread", "green"],
-)
+@pytest.mark.parametrize("stream", ["get('cuStreamCreate', 1)", "2"], ids=["own", "per-thread"])
 def test_a_capture_begun_through_the_driver_is_seen_and_spared(api, start_with, stream):
     job = start_with("cupy", CUPY + "from driver import *; start(); fill()")
-    job(stream)
-    job("capture = Capture(stream=stream)")
+    job(f"capture = Capture(stream={stream})")
     during = api.ReclaimMemory(name=job.name)
     assert (during.released_bytes, "being captured" in during.note) == (0, True), during
     assert job("capture.replays()")
     assert api.ReclaimMemory(name=job.name).released_bytes >= 8 * GIB
+
+
+def test_a_green_contexts_work_is_seen_and_its_capture_survives(api, start_with):
+    job = start_with("cupy", CUPY + WAITER + "; from driver import *; start()" + GREEN_STREAM)
+    job("waiter.stream = stream; waiter.block_its_stream()")
+    assert "GPU work did not end" in api.ReclaimMemory(name=job.name).note
+    job("waiter.finish(); capture = Capture(stream=stream)")
+    assert api.ReclaimMemory(name=job.name).released_bytes >= 8 * GIB
+    assert job("capture.replays()")
 
 
 def test_a_loop_whose_kernels_wait_for_its_allocations_is_never_blocked(api, start_with, report):

@@ -68,6 +68,26 @@ def test_pytorch_keeps_its_cache_during_any_capture(api, start_job, reclaimed_be
     assert api.ReclaimMemory(name=job.name).released_bytes == 2 * GIB
 
 
+@pytest.mark.parametrize("reclaimed_before", [False, True])
+def test_a_newer_pytorch_keeps_its_cache_during_an_uncounted_capture(
+    api, start_job, reclaimed_before
+):
+    job = start_job(TORCH)
+    if reclaimed_before:
+        api.ReclaimMemory(name=job.name, validate_only=True)
+    job("graph = stand_ins.CUDAGraph(); graph.capture_begin()")
+    during = api.ReclaimMemory(name=job.name)
+    assert (during.released_bytes, "being captured" in str(during)) == (0, True)
+    job("graph.capture_end()")
+    assert api.ReclaimMemory(name=job.name).released_bytes == 2 * GIB
+
+
+def test_an_older_pytorchs_graphs_are_left_unwrapped(api, start_job):
+    job = start_job(WITH + "torch(GIB, 2 * GIB, version='2.9.1')")
+    assert api.ReclaimMemory(name=job.name).released_bytes == 2 * GIB
+    assert not job("hasattr(stand_ins.CUDAGraph.capture_begin, '__wrapped__')")
+
+
 def test_a_dry_run_leaves_out_pytorchs_private_pools(api, start_job):
     job = start_job(WITH + "torch(GIB, 2 * GIB, in_a_graph=4 * GIB)")
     for dry_run in (True, False):

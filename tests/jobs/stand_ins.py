@@ -31,8 +31,21 @@ class Allocator:
             driver.call("cuMemFree_v2", self.blocks.pop(key)[0])
 
 
-def torch(live, cached, backend="native", in_a_graph=0):
-    """As from 2.13 on, its empty_cache ignores other threads' captures."""
+class CUDAGraph:
+    ended = False
+
+    def capture_begin(self):
+        self.ended = False
+
+    def capture_end(self):
+        self.ended = True
+
+    def pool(self):
+        if not self.ended:
+            raise RuntimeError("no capture has ended")
+
+
+def torch(live, cached, backend="native", in_a_graph=0, version="2.13.0+cu130"):
     allocator = Allocator(live, {"null": cached} if backend == "native" else {})
     if backend == "cudaMallocAsync":
         driver.cache(cached)
@@ -49,12 +62,13 @@ def torch(live, cached, backend="native", in_a_graph=0):
     graph = {"device": 0, "segment_pool_id": (1, 0), "total_size": in_a_graph, "active_size": 0}
     cuda = SimpleNamespace(
         memory_snapshot=lambda: [graph],
+        CUDAGraph=CUDAGraph,
         is_initialized=lambda: True,
         get_allocator_backend=lambda: backend,
         memory_stats_as_nested_dict=stats,
         empty_cache=allocator.free_all_blocks,
     )
-    sys.modules["torch"] = SimpleNamespace(cuda=cuda)
+    sys.modules["torch"] = SimpleNamespace(cuda=cuda, __version__=version)
     return allocator
 
 

@@ -22,6 +22,7 @@ SuspensionRecord AsStored(SuspensionRecord suspension) {
   suspension.frozen = true;
   suspension.wanted = false;
   suspension.verified = false;
+  suspension.has_gate = false;
   return suspension;
 }
 
