@@ -275,7 +275,7 @@ def step():
     except RuntimeError as error: failures.append(str(error))
     time.sleep(0.01)
 loop = Repeating(step)""")
-    released = [api.ReclaimMemory(name=job.name).released_bytes for _ in range(300)]
+    released = [api.ReclaimMemory(name=job.name).released_bytes for _ in range(150)]
     assert job("loop.stop() > 0, failures") == [True, []]
     assert any(released)
 

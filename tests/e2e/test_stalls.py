@@ -175,7 +175,8 @@ def test_leases_that_wait_for_their_pods_do_not_list_an_unchanged_gpus_processes
 
     for number in range(8):
         api.lease(64 * MIB, holder={"pod_uid": f"00000000-0000-0000-0000-00000000000{number}"})
+    # The sampler lists them too, and so does the round that follows the last lease.
     began, before = time.monotonic(), lists()
-    wait_until(lambda: lists() >= before + 8)
-    # A slow machine only makes this longer. Listing at each look for a holder would take 0.16 s.
+    wait_until(lambda: lists() >= before + 16, 60)
+    # A slow machine only makes this longer. Listing at each look for a holder would take 0.3 s.
     assert time.monotonic() - began > 1
