@@ -7,6 +7,8 @@
 #include <string>
 #include <string_view>
 
+#include "common/format.h"
+
 namespace gpukeeper {
 
 // Each error names the text, what is wrong with it, and what would do.

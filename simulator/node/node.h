@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "common/format.h"
 #include "simulator/node/state.h"
 
 namespace gpukeeper::sim {

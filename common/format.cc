@@ -1,0 +1,3 @@
+#include "common/format.h"
+
+template class std::__format::_Formatting_scanner<std::__format::_Sink_iter<char>, char>;
