@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
 #include <optional>
 #include <utility>
 
@@ -74,7 +75,9 @@ Result<CaptureCounter> CaptureCounter::Find(const ContextRef& context) {
   }
   readings.emplace_back(0, ReadBehind(pointers));
 
-  CaptureCounter counter;
+  // A pointer to a neighbour on the heap may reach the same word, but only in this context. So the
+  // nearest pointer counts.
+  std::map<const uint32_t*, Place> by_address;
   const Neighbourhood& before = readings[0].second;
   for (size_t pointer = 0; pointer < before.size(); ++pointer) {
     for (size_t word = 0; word < before[pointer].size(); ++word) {
@@ -82,10 +85,15 @@ Result<CaptureCounter> CaptureCounter::Find(const ContextRef& context) {
         const std::vector<uint32_t>& words = reading.second[pointer];
         return word < words.size() && words[word] == before[pointer][word] + reading.first;
       });
-      if (follows) counter.places_.push_back({pointer, word});
+      if (!follows) continue;
+      const uint32_t* address = static_cast<const uint32_t*>(pointers[pointer]) + word;
+      Place& nearest = by_address.try_emplace(address, pointer, word).first->second;
+      if (word < nearest.word) nearest = {pointer, word};
     }
   }
-  if (counter.places_.empty()) return FailWithoutCount();
+  if (by_address.empty()) return FailWithoutCount();
+  CaptureCounter counter;
+  for (const auto& [address, place] : by_address) counter.places_.push_back(place);
   return counter;
 }
 

@@ -15,6 +15,12 @@ constexpr uint64_t kLargestPiece = 512 * kMiB;
 constexpr std::chrono::seconds kMaxDrainTime{1};
 
 Result<> Recycle(const PoolRef& pool, const StreamRef& stream, uint64_t bytes) {
+  // Otherwise the stream could be made to wait for a free that is still queued, and so for the
+  // program, which is paused.
+  constexpr PoolSetting kMayWait = PoolSetting::kReuseAllowInternalDependencies;
+  GK_ASSIGN(const uint64_t may_wait, pool.Get(kMayWait));
+  GK_TRY(pool.Set(kMayWait, 0));
+  const Cleanup put_back([&] { std::ignore = pool.Set(kMayWait, may_wait); });
   // The buffer is freed at once. A GPU too full for it is what the caller is there to cure.
   const Result<> allocated = AllocateFromPool(pool, stream, bytes).transform([](const Buffer&) {});
   if (!allocated && allocated.error().reason != Reason::kOutOfMemory) return allocated;

@@ -1,5 +1,6 @@
 #include "server/agent/idle_gpu.h"
 
+#include <atomic>
 #include <thread>
 #include <utility>
 
@@ -22,11 +23,23 @@ std::unexpected<Error> FailWithWorkUnderWay() {
               "memory would block.");
 }
 
+std::atomic<bool> driver_lacks_count = false;
+
+std::unexpected<Error> FailWithUncountedCaptures() {
+  return Fail(
+      Reason::kUnsupported,
+      "This driver's graph captures cannot be counted, and asking whether the job's GPU work "
+      "has ended would break one. A job that captures no graphs can add 'synchronize' to "
+      "GPUKEEPER_ALLOW.");
+}
+
 Result<uint32_t> CountCaptures(const cuda::ContextRef& context) {
   // Only a pause's owner uses it. A task may outlast the process's exit handlers.
   static auto& counter = *new std::optional<cuda::CaptureCounter>;
   if (!counter) {
-    GK_ASSIGN(counter, cuda::CaptureCounter::Find(context));
+    Result<cuda::CaptureCounter> found = cuda::CaptureCounter::Find(context);
+    driver_lacks_count = !found && found.error().reason == Reason::kUnsupported;
+    GK_ASSIGN(counter, std::move(found));
   }
   return counter->Read(context);
 }
@@ -67,7 +80,7 @@ Result<> IdleGpuWait::Step(int (*holds_gil)()) {
   if (std::exchange(attempt_->calls_seen, calls) != calls && Clock::now() < deadline_) {
     // The job's threads run on to the barrier. Those that hold a lock there show up next.
     std::this_thread::sleep_for(milliseconds(1));
-  } else if (const Result<> idle = AwaitIdle(); idle) {
+  } else if (const Result<> idle = AwaitIdle(/*is_dry_run=*/false); idle) {
     attempt_->idle_after_calls = calls;
   } else {
     End();
@@ -77,23 +90,26 @@ Result<> IdleGpuWait::Step(int (*holds_gil)()) {
   return {};
 }
 
-Result<> IdleGpuWait::CheckNoCapture() const {
+Result<bool> IdleGpuWait::CheckNoCapture() const {
+  bool is_sure = true;
   for (const cuda::ContextRef& context : contexts_) {
     const Result<uint32_t> captures = CountCaptures(context);
+    if (!captures && captures.error().reason != Reason::kUnsupported)
+      return std::unexpected(captures.error());
     if (captures.value_or(0) > 0) return Fail(Reason::kBusy, "A CUDA graph is being captured.");
-    if (captures || may_synchronize_) continue;
-    return Fail(Reason::kUnsupported,
-                "{} Asking whether the job's GPU work has ended could break a capture. A job that "
-                "captures no graphs can add 'synchronize' to GPUKEEPER_ALLOW.",
-                captures.error().message);
+    is_sure &= captures.has_value();
   }
-  return {};
+  if (!is_sure && !may_synchronize_) return FailWithUncountedCaptures();
+  return is_sure;
 }
 
-Result<> IdleGpuWait::AwaitIdle() const {
+Result<> IdleGpuWait::AwaitIdle(bool is_dry_run) const {
+  const uint64_t calls = Pause::CallsLetThrough();
   if (!Pause::AwaitQuiet(deadline_)) return FailWithWorkUnderWay();
-  GK_TRY(CheckNoCapture());
+  GK_ASSIGN(const bool is_sure, CheckNoCapture());
+  if (!is_sure && is_dry_run) return {};
   for (const cuda::ContextRef& context : contexts_) {
+    if (Pause::CallsLetThrough() != calls) return FailWithWorkUnderWay();
     GK_ASSIGN(const cuda::WorkMarker marker, cuda::WorkMarker::Record(context));
     while (true) {
       GK_ASSIGN(const bool is_reached, marker.IsReached());
@@ -107,11 +123,12 @@ Result<> IdleGpuWait::AwaitIdle() const {
 
 Result<> IdleGpuWait::Predict() {
   GK_TRY(CheckSupported());
+  if (driver_lacks_count && !may_synchronize_) return FailWithUncountedCaptures();
   // Otherwise its work has already had as long as a pause would give it.
   if (Clock::now() < LastCall() + kMaxPauseOfJob) return {};
   const std::unique_ptr<Pause> pause = Pause::Begin();
   deadline_ = Clock::now() + kMaxPauseForDryRun;
-  return pause ? AwaitIdle() : Result<>();
+  return pause ? AwaitIdle(/*is_dry_run=*/true) : Result<>();
 }
 
 }  // namespace gpukeeper::agent

@@ -34,7 +34,8 @@ class IdleGpuWait {
   // Lets the job run on.
   void End() { attempt_.reset(); }
 
-  // Fails where Step surely would. It pauses only a job that has long made no CUDA call.
+  // Fails where Step is known to. It pauses only a job that has long made no CUDA call, and breaks
+  // no capture.
   Result<> Predict();
 
  private:
@@ -48,8 +49,9 @@ class IdleGpuWait {
   };
 
   Result<> CheckSupported() const;
-  Result<> CheckNoCapture() const;
-  Result<> AwaitIdle() const;
+  // False if captures cannot be counted, and the job allows that.
+  Result<bool> CheckNoCapture() const;
+  Result<> AwaitIdle(bool is_dry_run) const;
 
   std::vector<cuda::ContextRef> contexts_;
   bool may_synchronize_;

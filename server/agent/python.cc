@@ -19,8 +19,13 @@ constexpr const char* kNamespaceKey = "gpukeeper_agent";
 const PythonApi* running_python = nullptr;
 const PythonCallbacks* running_callbacks = nullptr;
 
-Object PauseJob(Object /*self*/, Object /*arguments*/) {
-  if (running_callbacks->may_free()) return running_python->build_value("s", "");
+Object FreeIfIdle(Object /*self*/, Object free) {
+  if (running_callbacks->may_free()) {
+    // From here, since between two lines of Python the job could take the GIL.
+    Object result = running_python->call(free, nullptr);
+    running_python->drop(result);
+    return result != nullptr ? running_python->build_value("s", "") : nullptr;
+  }
   Result<> waited;
   void* state = running_python->step_out();
   try {
@@ -39,7 +44,7 @@ Object ResumeJob(Object /*self*/, Object /*arguments*/) {
 }
 
 constexpr std::array<PythonApi::Method, 2> kCallbackMethods = {
-    {{"pause_job", PauseJob}, {"resume_job", ResumeJob}}};
+    {{"free_if_idle", FreeIfIdle, PythonApi::kOneArgument}, {"resume_job", ResumeJob}}};
 
 // The interpreter keeps the script's names, so that they end with it. Null on failure.
 Object ScriptNames(const PythonApi& python) {

@@ -13,7 +13,7 @@ namespace gpukeeper::agent {
 // Whether CPython 3.8 or later is running in this process. It does not take the GIL.
 bool HasPython();
 
-// What stands behind pause_job and resume_job in release_caches.py.
+// What stands behind free_if_idle and resume_job in release_caches.py.
 struct PythonCallbacks {
   std::function<bool()> may_free;
   // Runs without the GIL, for as long as `may_free` is false.

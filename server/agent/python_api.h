@@ -18,6 +18,8 @@ struct PythonApi {
     int flags = 4;  // METH_NOARGS
     const char* doc = nullptr;
   };
+  // METH_O.
+  static constexpr int kOneArgument = 8;
   // Py_file_input and Py_eval_input.
   static constexpr int kStatements = 257;
   static constexpr int kExpression = 258;
@@ -61,6 +63,7 @@ struct PythonApi {
   Object (*build_value)(const char*, ...) = Find<Object(const char*, ...)>("Py_BuildValue");
   Object (*run)(const char*, int, Object, Object,
                 void*) = Find<Object(const char*, int, Object, Object, void*)>("PyRun_StringFlags");
+  Object (*call)(Object, Object) = Find<Object(Object, Object)>("PyObject_CallObject");
   const char* (*text_of)(Object) = Find<const char*(Object)>("PyUnicode_AsUTF8");
   void (*drop)(Object) = Find<void(Object)>("Py_DecRef");
   void (*clear_error)() = Find<void()>("PyErr_Clear");

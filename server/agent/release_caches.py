@@ -15,8 +15,9 @@ if TYPE_CHECKING:
     def release_lock() -> None: ...
     def reset_lock() -> None: ...
 
-    # The first gives None to be called again, "" when it is safe to free, or else why not.
-    def pause_job() -> "str | None": ...
+    # The first pauses the job. It gives None to be called again, "" once it has called `free`, or
+    # else why it has not.
+    def free_if_idle(free: "Callable[[], object]") -> "str | None": ...
     def resume_job() -> None: ...
 
 
@@ -41,12 +42,9 @@ def guard() -> None:
 def free_when_gpu_is_idle(free: "Callable[[], object]", take_locks: "Callable[[], object]") -> str:
     """Returns why it did not free. `take_locks` takes and releases the allocator's locks."""
     try:
-        while (obstacle := pause_job()) is None:
+        while (obstacle := free_if_idle(free)) is None:
             take_locks()
-        if obstacle:
-            return f"The framework's cache was left alone. {obstacle}"
-        free()
-        return ""
+        return obstacle and f"The framework's cache was left alone. {obstacle}"
     finally:
         resume_job()
 
@@ -84,7 +82,7 @@ def track_graphs(graph_class: "Any") -> None:
 def may_be_capturing(torch: "Any") -> bool:
     """Before 2.13, empty_cache does nothing during any thread's capture. Since, we must check.
 
-    It could otherwise free a block whose address the graph has recorded. pause_job sees the
+    It could otherwise free a block whose address the graph has recorded. The agent sees the
     captures of primary contexts, and this adds those of green contexts.
     """
     if tuple(map(int, str(torch.__version__).split(".")[:2])) < (2, 13):
@@ -127,19 +125,19 @@ def from_torch(torch: "Any", devices: "list[int]", dry_run: bool) -> "Iterator[F
     def read_all() -> None:
         before.update((device, read(device)) for device in devices)
 
-    def free() -> None:
-        if dry_run:
-            private = idle_in_private_pools(cuda)
-            left.update((d, sum(before[d][1:]) + private.get(d, 0)) for d in devices)
-        else:
-            cuda.empty_cache()
-            left.update((device, read(device)[0]) for device in devices)
+    def estimate() -> None:
+        private = idle_in_private_pools(cuda)
+        left.update((d, sum(before[d][1:]) + private.get(d, 0)) for d in devices)
 
     before: dict[int, list[int]] = {}
     left: dict[int, int] = {}
     read_all()
     has_cache = any(reserved > active + split for reserved, active, split in before.values())
+    # What empty_cache calls. It is no Python code, and needs the GIL again only when it is done.
+    free = estimate if dry_run else torch._C._cuda_emptyCache
     obstacle = free_when_gpu_is_idle(free, read_all) if has_cache else ""
+    if has_cache and not obstacle and not dry_run:
+        left.update((device, read(device)[0]) for device in devices)
     note = "PyTorch keeps blocks with live tensors, and private pools."
     for device, (reserved, active, _) in before.items():
         kept = left.get(device, reserved)

@@ -148,6 +148,16 @@ def test_a_capture_begun_through_the_driver_is_seen_and_spared(api, start_with, 
     assert api.ReclaimMemory(name=job.name).released_bytes >= 8 * GIB
 
 
+def test_a_pool_with_a_free_behind_waiting_work_is_drained_without_waiting(api, start_with):
+    job = start_with("cupy", CUPY + WAITER + "; from driver import *; start()")
+    job("cache(GIB); queued = get('cuMemAllocAsync', GIB, waiter.stream)")
+    job("call('cuStreamSynchronize', waiter.stream); rest = filled(free_bytes() - 32 * MIB)")
+    job("waiter.block_its_stream(); call('cuMemFreeAsync', queued, waiter.stream)")
+    api.ReclaimMemory(name=job.name, timeout=20)
+    assert not api.GetProcess(name=job.name).agent.HasField("error")
+    assert job("waiter.finish()")
+
+
 def test_a_green_contexts_work_is_seen_and_its_capture_survives(api, start_with):
     job = start_with("cupy", CUPY + WAITER + "; from driver import *; start()" + GREEN_STREAM)
     job("waiter.stream = stream; waiter.block_its_stream()")

@@ -38,10 +38,11 @@ def by_kind(process):
 )
 def test_each_framework_gives_back_and_breaks_no_capture(api, machine, start_job, framework, kind):
     job = start_job(WITH + framework)
-    modules = job("capture = Capture(); sorted(sys.modules)")
-    before = machine.used_bytes()
+    modules, before = job("sorted(sys.modules)"), machine.used_bytes()
     assert api.ReclaimMemory(name=job.name, validate_only=True).released_bytes >= 8 * GIB
     assert machine.used_bytes() == before
+    job("capture = Capture()")
+    before = machine.used_bytes()
     if kind != "POOL":
         assert "being captured" in api.ReclaimMemory(name=job.name).note
         assert machine.used_bytes() == before
@@ -277,7 +278,8 @@ def step():
 loop = Repeating(step)""")
     released = [api.ReclaimMemory(name=job.name).released_bytes for _ in range(150)]
     assert job("loop.stop() > 0, failures") == [True, []]
-    assert any(released)
+    # The first is only a trim.
+    assert any(released[1:])
 
 
 def test_kernels_on_another_gpu_count_too(api, machine, start_job):
@@ -320,4 +322,5 @@ def test_where_captures_cannot_be_counted_only_a_job_that_allows_it_is_asked(
     machine.fault(0, "unknown-layouts")
     done = api.ReclaimMemory(name=job.name)
     assert done.released_bytes == (2 * GIB if allow else 0)
+    assert api.ReclaimMemory(name=job.name, validate_only=True).released_bytes == 0
     assert ("GPUKEEPER_ALLOW" in str(done)) == (not allow)

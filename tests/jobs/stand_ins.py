@@ -66,9 +66,9 @@ def torch(live, cached, backend="native", in_a_graph=0, version="2.13.0+cu130"):
         is_initialized=lambda: True,
         get_allocator_backend=lambda: backend,
         memory_stats_as_nested_dict=stats,
-        empty_cache=allocator.free_all_blocks,
     )
-    sys.modules["torch"] = SimpleNamespace(cuda=cuda, __version__=version)
+    bindings = SimpleNamespace(_cuda_emptyCache=allocator.free_all_blocks)
+    sys.modules["torch"] = SimpleNamespace(cuda=cuda, _C=bindings, __version__=version)
     return allocator
 
 

@@ -31,6 +31,8 @@ std::atomic<int (*)()> thread_holds_gil = nullptr;
 // NOLINTNEXTLINE(bugprone-throwing-static-initialization): it is a constant.
 constinit std::atomic<PauseClock::time_point> pause_began;
 std::atomic<bool> pause_is_open = false;
+// NOLINTNEXTLINE(bugprone-throwing-static-initialization): it is a constant.
+constinit std::atomic<PauseClock::time_point> pause_closed;
 std::atomic<uint64_t> calls_let_through = 0;
 // Each wait takes the next number. These are the last one taken, the last before the pause was
 // opened, and the last whose thread surely holds no lock of the owner's.
@@ -96,7 +98,7 @@ std::unique_ptr<Pause> Pause::Begin(int (*holds_gil)()) {
   thread_holds_gil = holds_gil;
   last_closed_wait = last_lockless_wait = 0;
   pause_began = PauseClock::now();
-  pause_is_open = false;
+  SetOpen(false);
   barrier_flags |= kJobPaused;
   return pause;
 }
@@ -110,6 +112,7 @@ Pause::~Pause() {
 
 void Pause::SetOpen(bool open) {
   if (open) last_closed_wait = last_wait.load();
+  if (!open) pause_closed = PauseClock::now();
   pause_is_open = open;
 }
 
@@ -134,7 +137,10 @@ void WaitWhilePaused() {
   if (Caller::Current() == pause_owner) return;
   const uint64_t wait = ++last_wait;
   while ((barrier_flags & kJobPaused) != 0) {
-    if (thread_holds_gil == nullptr && PauseClock::now() - pause_began.load() >= kLongPause) return;
+    if (!pause_is_open && PauseClock::now() - pause_closed.load() >= kLongPause) {
+      ++calls_let_through;
+      return;
+    }
     if (pause_is_open && MayBlockTheOwner(wait)) {
       ++calls_let_through;
       // Either the owner has seen the count rise, or this thread sees that the pause has closed.

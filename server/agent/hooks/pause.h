@@ -15,14 +15,14 @@ namespace gpukeeper::agent {
 // then let through a call at a time.
 class Pause {
  public:
-  // Null if there is one already. `holds_gil` says that of the thread that calls it. Without it the
-  // pause is never opened, and lapses after a few seconds.
+  // Null if there is one already. `holds_gil` says that of the thread that calls it. It is needed
+  // only if the pause will be opened.
   static std::unique_ptr<Pause> Begin(int (*holds_gil)() = nullptr);
   Pause(const Pause&) = delete;
   Pause& operator=(const Pause&) = delete;
   ~Pause();
 
-  // A pause begins closed.
+  // A pause begins closed. If it stays so for seconds, calls are let through all the same.
   static void SetOpen(bool open);
   // Says that the owner has had all the locks that it needs since the pause was last closed. So the
   // threads that were waiting then hold none, and can stay where they are.
