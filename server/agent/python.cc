@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "server/agent/keep_gil.h"
 #include "server/agent/python_lock.h"
 #include "server/agent/unwind_guard.h"
 
@@ -19,13 +20,20 @@ constexpr const char* kNamespaceKey = "gpukeeper_agent";
 const PythonApi* running_python = nullptr;
 const PythonCallbacks* running_callbacks = nullptr;
 
-Object FreeIfIdle(Object /*self*/, Object free) {
-  if (running_callbacks->may_free()) {
-    // From here, since between two lines of Python the job could take the GIL.
-    Object result = running_python->call(free, nullptr);
-    running_python->drop(result);
-    return result != nullptr ? running_python->build_value("s", "") : nullptr;
-  }
+// From here, since between two lines of Python the job could take the GIL.
+Object Free(Object free, const char* extension) {
+  const std::optional<Cleanup> kept = extension != nullptr ? KeepGilIn(extension) : Cleanup();
+  if (!kept) return running_python->build_value("s", "The job could launch work between two frees.");
+  Object result = running_python->call(free, nullptr);
+  running_python->drop(result);
+  return result != nullptr ? running_python->build_value("s", "") : nullptr;
+}
+
+Object FreeIfIdle(Object /*self*/, Object arguments) {
+  Object free = nullptr;
+  const char* extension = nullptr;
+  if (running_python->parse(arguments, "Oz", &free, &extension) == 0) return nullptr;
+  if (running_callbacks->may_free()) return Free(free, extension);
   Result<> waited;
   void* state = running_python->step_out();
   try {
@@ -44,7 +52,7 @@ Object ResumeJob(Object /*self*/, Object /*arguments*/) {
 }
 
 constexpr std::array<PythonApi::Method, 2> kCallbackMethods = {
-    {{"free_if_idle", FreeIfIdle, PythonApi::kOneArgument}, {"resume_job", ResumeJob}}};
+    {{"free_if_idle", FreeIfIdle, PythonApi::kTupleOfArguments}, {"resume_job", ResumeJob}}};
 
 // The interpreter keeps the script's names, so that they end with it. Null on failure.
 Object ScriptNames(const PythonApi& python) {

@@ -18,8 +18,8 @@ struct PythonApi {
     int flags = 4;  // METH_NOARGS
     const char* doc = nullptr;
   };
-  // METH_O.
-  static constexpr int kOneArgument = 8;
+  // METH_VARARGS.
+  static constexpr int kTupleOfArguments = 1;
   // Py_file_input and Py_eval_input.
   static constexpr int kStatements = 257;
   static constexpr int kExpression = 258;
@@ -60,6 +60,7 @@ struct PythonApi {
                   Object) = Find<int(Object, const char*, Object)>("PyDict_SetItemString");
   Object (*new_function)(const Method*, Object,
                          Object) = Find<Object(const Method*, Object, Object)>("PyCFunction_NewEx");
+  int (*parse)(Object, const char*, ...) = Find<int(Object, const char*, ...)>("PyArg_ParseTuple");
   Object (*build_value)(const char*, ...) = Find<Object(const char*, ...)>("Py_BuildValue");
   Object (*run)(const char*, int, Object, Object,
                 void*) = Find<Object(const char*, int, Object, Object, void*)>("PyRun_StringFlags");

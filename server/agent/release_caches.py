@@ -16,8 +16,8 @@ if TYPE_CHECKING:
     def reset_lock() -> None: ...
 
     # The first pauses the job. It gives None to be called again, "" once it has called `free`, or
-    # else why it has not.
-    def free_if_idle(free: "Callable[[], object]") -> "str | None": ...
+    # else why it has not. The extension module at that path keeps the GIL during `free`.
+    def free_if_idle(free: "Callable[[], object]", extension: "str | None") -> "str | None": ...
     def resume_job() -> None: ...
 
 
@@ -39,10 +39,16 @@ def guard() -> None:
         guarded = True
 
 
-def free_when_gpu_is_idle(free: "Callable[[], object]", take_locks: "Callable[[], object]") -> str:
-    """Returns why it did not free. `take_locks` takes and releases the allocator's locks."""
+def free_when_gpu_is_idle(
+    free: "Callable[[], object]", take_locks: "Callable[[], object]", extension: "str | None" = None
+) -> str:
+    """Returns why it did not free. `take_locks` takes and releases the allocator's locks.
+
+    `free` must keep the GIL until it is done. A thread that got it would have to be let through the
+    pause, and could launch a kernel that the next free waits for.
+    """
     try:
-        while (obstacle := free_if_idle(free)) is None:
+        while (obstacle := free_if_idle(free, extension)) is None:
             take_locks()
         return obstacle and f"The framework's cache was left alone. {obstacle}"
     finally:
@@ -153,20 +159,26 @@ def from_cupy(cupy: "Any", devices: "list[int]", dry_run: bool) -> "Iterator[Fin
     pool = cupy.get_default_memory_pool()
     note = "CuPy keeps blocks that hold live arrays, and those of streams other than the default."
 
-    cached = released = 0
+    # A captured graph may still use the free blocks of any other stream.
+    free = modules["functools"].partial(pool.free_all_blocks, stream=cupy.cuda.Stream.null)
+    # It would release the GIL around each cudaFree.
+    runtime = modules["cupy_backends.cuda.api.runtime"].__file__
+    total = cached = 0
 
-    def free() -> None:
-        nonlocal cached, released
+    def read() -> None:
+        nonlocal total, cached
+        # Unlike the others, it takes the pool's lock in every version.
+        pool.n_free_blocks()
         total, cached = pool.total_bytes(), pool.free_bytes()
-        if not dry_run:
-            # A captured graph may still use the free blocks of any other stream.
-            pool.free_all_blocks(stream=cupy.cuda.Stream.null)
-        released = cached if dry_run else total - pool.total_bytes()
 
     for device in devices:
         with cupy.cuda.Device(device):
-            cached, released = pool.free_bytes(), 0
-            obstacle = free_when_gpu_is_idle(free, pool.free_bytes) if cached else ""
+            read()
+            obstacle, released = "", 0
+            if cached:
+                obstacle = free_when_gpu_is_idle(pool.free_bytes if dry_run else free, read, runtime)
+            if cached and not obstacle:
+                released = cached if dry_run else total - pool.total_bytes()
             yield device, cached, released, obstacle or (note if released < cached else "")
 
 

@@ -158,6 +158,22 @@ def test_a_pool_with_a_free_behind_waiting_work_is_drained_without_waiting(api, 
     assert job("waiter.finish()")
 
 
+def test_no_call_that_holds_the_gil_comes_between_cupys_frees(api, start_with):
+    job = start_with("cupy", CUPY + "from driver import *; start(); import ctypes, time")
+    job("""holding_the_gil, seen = ctypes.PyDLL('libcuda.so.1'), set()
+def look():
+    free = c_uint64()
+    holding_the_gil.cuMemGetInfo_v2(byref(free), byref(c_uint64()))
+    seen.add(free.value)
+    time.sleep(0)
+len([cupy.empty(32 * MIB, 'uint8') for _ in range(256)])
+loop = Repeating(look)""")
+    assert api.ReclaimMemory(name=job.name).released_bytes >= 8 * GIB
+    wait_until(lambda: job("max(seen) - min(seen)") > 7 * GIB)
+    seen = job("loop.stop(); sorted(seen)")
+    assert [free for free in seen if seen[0] + GIB < free < seen[-1] - GIB] == []
+
+
 def test_a_green_contexts_work_is_seen_and_its_capture_survives(api, start_with):
     job = start_with("cupy", CUPY + WAITER + "; from driver import *; start()" + GREEN_STREAM)
     job("waiter.stream = stream; waiter.block_its_stream()")

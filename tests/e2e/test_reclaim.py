@@ -324,3 +324,15 @@ def test_where_captures_cannot_be_counted_only_a_job_that_allows_it_is_asked(
     assert done.released_bytes == (2 * GIB if allow else 0)
     assert api.ReclaimMemory(name=job.name, validate_only=True).released_bytes == 0
     assert ("GPUKEEPER_ALLOW" in str(done)) == (not allow)
+
+
+def test_no_other_thread_gets_the_gil_between_cupys_frees(api, start_job):
+    # The stand-in is Python code, which would otherwise have to yield the GIL every 5 ms.
+    job = start_job(WITH + "cupy(MIB, 2 * MIB); sys.setswitchinterval(600)")
+    job("""blocks, seen = [filled(2 * MIB) for _ in range(200)], set()
+def free_one_by_one():
+    while blocks: call('cuMemFree_v2', blocks.pop())
+allocator.before_release = free_one_by_one
+loop = Repeating(lambda: time.sleep(0) or seen.add(len(blocks)))""")
+    assert api.ReclaimMemory(name=job.name).released_bytes == 2 * MIB
+    assert set(job("loop.stop(); list(seen)")) <= {0, 200}

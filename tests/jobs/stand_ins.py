@@ -1,5 +1,6 @@
 """The parts of PyTorch and CuPy that the agent uses, for the simulator, where neither runs."""
 
+import _ctypes
 import atexit  # noqa: F401 (both frameworks load it)
 import contextlib
 import gc  # noqa: F401 (PyTorch loads it)
@@ -21,6 +22,9 @@ class Allocator:
 
     def free_bytes(self):
         return sum(size for _, size in self.blocks.values())
+
+    def n_free_blocks(self):
+        return len(self.blocks)
 
     def total_bytes(self):
         return self.live + self.free_bytes()
@@ -76,4 +80,5 @@ def cupy(live, cached):
     allocator = Allocator(live, {"null": cached, "captured": 2**21})
     cuda = SimpleNamespace(Device=contextlib.nullcontext, Stream=SimpleNamespace(null="null"))
     sys.modules["cupy"] = SimpleNamespace(cuda=cuda, get_default_memory_pool=lambda: allocator)
+    sys.modules["cupy_backends.cuda.api.runtime"] = _ctypes
     return allocator

@@ -66,7 +66,7 @@ std::unexpected<Error> FailWithoutBarrier(std::string_view why) {
 
 }  // namespace
 
-void InstallBarrier(const DriverImports& imports) {
+void InstallBarrier(const ImportTable& imports) {
   HookThreadStarts(imports);
   barrier_installed = HookSections(imports) &&
                       imports.Rebind("pthread_getspecific", reinterpret_cast<void*>(PassBarrier));

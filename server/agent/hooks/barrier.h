@@ -7,7 +7,7 @@
 #include "core/base/owned.h"
 #include "core/cuda/driver.h"
 #include "core/executor/resources.h"
-#include "server/agent/hooks/driver_imports.h"
+#include "server/agent/hooks/import_table.h"
 
 // The barrier holds the job's CUDA calls while it is suspended, since the driver lets some of them
 // through and then crashes. Every call begins with the driver's own call to pthread_getspecific,
@@ -16,7 +16,7 @@
 namespace gpukeeper::agent {
 
 // Call once. Until the barrier is closed, calls pass untouched.
-void InstallBarrier(const DriverImports& imports);
+void InstallBarrier(const ImportTable& imports);
 
 // False if this driver's imports could not be rebound, so that no call can be held.
 bool HasBarrier();

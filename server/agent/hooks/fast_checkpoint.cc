@@ -124,7 +124,7 @@ std::array<ImportHook, 5> checkpoint_hooks = {{
 
 }  // namespace
 
-void PrepareFastCheckpoints(const DriverImports& imports) {
+void PrepareFastCheckpoints(const ImportTable& imports) {
   for (ImportHook& each : checkpoint_hooks) each.original = imports.Target(each.name);
 }
 

@@ -2,12 +2,12 @@
 #define GPUKEEPER_SERVER_AGENT_HOOKS_FAST_CHECKPOINT_H_
 
 #include "core/base/owned.h"
-#include "server/agent/hooks/driver_imports.h"
+#include "server/agent/hooks/import_table.h"
 
 namespace gpukeeper::agent {
 
 // Call once. It takes the loader's lock, which a thread that is parked later may hold.
-void PrepareFastCheckpoints(const DriverImports& imports);
+void PrepareFastCheckpoints(const ImportTable& imports);
 
 // Speeds up the driver's checkpoint and restore while the result lives. By itself the driver maps
 // one buffer in small pages, and copies through it on one thread. This gives it huge pages, and

@@ -158,7 +158,7 @@ int PassGate(int file, uint64_t request, void* argument) {
 
 }  // namespace
 
-void InstallGate(const DriverImports& imports) {
+void InstallGate(const ImportTable& imports) {
   kernel_entry = reinterpret_cast<decltype(kernel_entry)>(imports.Target("ioctl"));
   if (kernel_entry != nullptr) imports.Rebind("ioctl", reinterpret_cast<void*>(PassGate));
 }

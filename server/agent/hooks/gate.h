@@ -2,7 +2,7 @@
 #define GPUKEEPER_SERVER_AGENT_HOOKS_GATE_H_
 
 #include "core/base/error.h"
-#include "server/agent/hooks/driver_imports.h"
+#include "server/agent/hooks/import_table.h"
 
 // The gate sees the driver's requests to the kernel. From them it knows whether the process has
 // ever shared GPU memory with another. And where a restore finds the GPU full, which would lose the
@@ -11,7 +11,7 @@
 namespace gpukeeper::agent {
 
 // Call once.
-void InstallGate(const DriverImports& imports);
+void InstallGate(const ImportTable& imports);
 
 // Call before each checkpoint, whose own requests must not wait for room.
 void ResetRestoreWait();

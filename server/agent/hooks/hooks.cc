@@ -13,15 +13,15 @@
 namespace gpukeeper::agent {
 namespace {
 
-const DriverImports* hooked_driver = nullptr;
+const ImportTable* hooked_driver = nullptr;
 pid_t hooked_pid = 0;
 
 }  // namespace
 
 void InstallHooks() {
-  std::optional<DriverImports> imports = DriverImports::Find();
+  std::optional<ImportTable> imports = ImportTable::OfDriver();
   if (!imports || !Caller::Prepare()) return;
-  hooked_driver = new DriverImports(*std::move(imports));
+  hooked_driver = new ImportTable(*std::move(imports));
   hooked_pid = getpid();
   PrepareFastCheckpoints(*hooked_driver);
   // The gate first, so that the barrier counts its requests as guarded sections.
@@ -29,7 +29,7 @@ void InstallHooks() {
   InstallBarrier(*hooked_driver);
 }
 
-const DriverImports& HookedDriver() { return *hooked_driver; }
+const ImportTable& HookedDriver() { return *hooked_driver; }
 
 bool IsForkedChild() { return getpid() != hooked_pid; }
 

@@ -1,7 +1,7 @@
 #ifndef GPUKEEPER_SERVER_AGENT_HOOKS_HOOKS_H_
 #define GPUKEEPER_SERVER_AGENT_HOOKS_HOOKS_H_
 
-#include "server/agent/hooks/driver_imports.h"
+#include "server/agent/hooks/import_table.h"
 
 namespace gpukeeper::agent {
 
@@ -9,7 +9,7 @@ namespace gpukeeper::agent {
 void InstallHooks();
 
 // Only once the hooks are in place.
-const DriverImports& HookedDriver();
+const ImportTable& HookedDriver();
 
 // A child has the hooks but none of the agent's threads, and cannot use CUDA. It makes a system
 // call.

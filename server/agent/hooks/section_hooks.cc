@@ -90,7 +90,7 @@ template <size_t kIndex, typename... Words>
 }
 
 template <size_t kIndex>
-bool HookImport(const DriverImports& imports) {
+bool HookImport(const ImportTable& imports) {
   void* hook = nullptr;
   if constexpr (kImports[kIndex].effect == Effect::kMayBlock) {
     hook = reinterpret_cast<void*>(CountSection<kIndex, Word, Word, Word, Word, Word, Word, Word>);
@@ -123,11 +123,11 @@ int StartDriverThread(pthread_t* thread, const pthread_attr_t* attributes, void*
 
 }  // namespace
 
-void HookThreadStarts(const DriverImports& imports) {
+void HookThreadStarts(const ImportTable& imports) {
   imports.Rebind("pthread_create", reinterpret_cast<void*>(StartDriverThread));
 }
 
-bool HookSections(const DriverImports& imports) {
+bool HookSections(const ImportTable& imports) {
   return imports.Target("pthread_mutex_lock") != nullptr &&
          [&]<size_t... kIndex>(std::index_sequence<kIndex...>) {
            return (HookImport<kIndex>(imports) && ...);

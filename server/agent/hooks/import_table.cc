@@ -1,4 +1,4 @@
-#include "server/agent/hooks/driver_imports.h"
+#include "server/agent/hooks/import_table.h"
 
 #include <dlfcn.h>
 #include <link.h>
@@ -32,13 +32,13 @@ std::span<const Elf64_Phdr> SegmentsOf(const link_map& library) {
 
 }  // namespace
 
-std::optional<DriverImports> DriverImports::Find() {
-  void* handle = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
+std::optional<ImportTable> ImportTable::Of(const char* path) {
+  void* handle = dlopen(path, RTLD_LAZY | RTLD_NOLOAD);
   link_map* library = nullptr;
   if (handle == nullptr || dlinfo(handle, RTLD_DI_LINKMAP, static_cast<void*>(&library)) != 0)
     return std::nullopt;
 
-  DriverImports imports;
+  ImportTable imports;
   imports.start_ = library->l_addr;
   for (const Elf64_Phdr& segment : SegmentsOf(*library)) {
     const uintptr_t start = library->l_addr + segment.p_vaddr;
@@ -70,16 +70,16 @@ std::optional<DriverImports> DriverImports::Find() {
   return imports;
 }
 
-void* DriverImports::Target(const char* name) const {
+void* ImportTable::Target(const char* name) const {
   const auto entry = std::ranges::find(entries_, name, &Entry::name);
   if (entry == entries_.end()) return nullptr;
-  // Until its first use a lazy entry points at the driver's own stub, which would overwrite a hook.
+  // Until its first use a lazy entry points at the library's own stub, which would overwrite a hook.
   void* bound = std::atomic_ref(*entry->slot);
   return entry->is_lazy && Contains(reinterpret_cast<uintptr_t>(bound)) ? dlsym(RTLD_DEFAULT, name)
                                                                         : bound;
 }
 
-bool DriverImports::Rebind(std::string_view name, void* function) const {
+bool ImportTable::Rebind(std::string_view name, void* function) const {
   for (const Entry& entry : entries_) {
     if (entry.name != name) continue;
     const auto address = reinterpret_cast<uintptr_t>(entry.slot);
