@@ -35,11 +35,12 @@ std::unexpected<Error> FailWithUncountedCaptures() {
 
 Result<uint32_t> CountCaptures(const cuda::ContextRef& context) {
   // Only a pause's owner uses it. A task may outlast the process's exit handlers.
-  static auto& counter = *new std::optional<cuda::CaptureCounter>;
-  if (!counter) {
+  static const cuda::CaptureCounter* counter = nullptr;
+  if (counter == nullptr) {
     Result<cuda::CaptureCounter> found = cuda::CaptureCounter::Find(context);
     driver_lacks_count = !found && found.error().reason == Reason::kUnsupported;
-    GK_ASSIGN(counter, std::move(found));
+    if (!found) return std::unexpected(found.error());
+    counter = new cuda::CaptureCounter(*std::move(found));
   }
   return counter->Read(context);
 }

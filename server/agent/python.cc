@@ -23,7 +23,8 @@ const PythonCallbacks* running_callbacks = nullptr;
 // From here, since between two lines of Python the job could take the GIL.
 Object Free(Object free, const char* extension) {
   const std::optional<Cleanup> kept = extension != nullptr ? KeepGilIn(extension) : Cleanup();
-  if (!kept) return running_python->build_value("s", "The job could launch work between two frees.");
+  if (!kept)
+    return running_python->build_value("s", "The job could launch work between two frees.");
   Object result = running_python->call(free, nullptr);
   running_python->drop(result);
   return result != nullptr ? running_python->build_value("s", "") : nullptr;

@@ -176,7 +176,9 @@ def from_cupy(cupy: "Any", devices: "list[int]", dry_run: bool) -> "Iterator[Fin
             read()
             obstacle, released = "", 0
             if cached:
-                obstacle = free_when_gpu_is_idle(pool.free_bytes if dry_run else free, read, runtime)
+                obstacle = free_when_gpu_is_idle(
+                    pool.free_bytes if dry_run else free, read, runtime
+                )
             if cached and not obstacle:
                 released = cached if dry_run else total - pool.total_bytes()
             yield device, cached, released, obstacle or (note if released < cached else "")

@@ -334,5 +334,5 @@ def free_one_by_one():
     while blocks: call('cuMemFree_v2', blocks.pop())
 allocator.before_release = free_one_by_one
 loop = Repeating(lambda: time.sleep(0) or seen.add(len(blocks)))""")
-    assert api.ReclaimMemory(name=job.name).released_bytes == 2 * MIB
+    assert api.ReclaimMemory(name=job.name).released_bytes == 2 << 20
     assert set(job("loop.stop(); list(seen)")) <= {0, 200}

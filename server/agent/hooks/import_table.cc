@@ -73,7 +73,8 @@ std::optional<ImportTable> ImportTable::Of(const char* path) {
 void* ImportTable::Target(const char* name) const {
   const auto entry = std::ranges::find(entries_, name, &Entry::name);
   if (entry == entries_.end()) return nullptr;
-  // Until its first use a lazy entry points at the library's own stub, which would overwrite a hook.
+  // Until its first use a lazy entry points at the library's own stub, which would overwrite a
+  // hook.
   void* bound = std::atomic_ref(*entry->slot);
   return entry->is_lazy && Contains(reinterpret_cast<uintptr_t>(bound)) ? dlsym(RTLD_DEFAULT, name)
                                                                         : bound;
