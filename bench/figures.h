@@ -13,6 +13,7 @@ Result<> MeasureWatching(const Setting& setting);
 Result<> MeasureIdling(const Setting& setting);
 Result<> MeasureGrowth(const Setting& setting);
 Result<> MeasureSuspension(const Setting& setting);
+Result<> MeasureGate(const Setting& setting);
 
 }  // namespace gpukeeper::bench
 

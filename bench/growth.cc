@@ -68,12 +68,15 @@ Result<Costs> Measure(const Setting& setting, const Load& load) {
     GK_TRY(costs.driver_times.Time([&] { return setting.nvml->ReadProcesses({setting.gpu}); }));
   }
 
+  // What a holder allocates comes out of its hold, and changes no figure of the device.
+  GK_ASSIGN(const Job unleased, rig.StartJob(""));
+  GK_TRY(unleased.Do("rest"));
   GK_ASSIGN(const auto watchers, Watchers::Start(rig.tcp_address(), rig.device(), load.watchers));
   for (int round = 0; round < setting.Rounds(25); ++round) {
     GK_ASSIGN(const uint64_t used, rig.ReadUsedBytes(rig.admin()));
     GK_ASSIGN(const Seconds before, ReadCpuTime(rig.pid()));
     GK_TRY(
-        watchers->Await(used, [&] { return jobs[0].Do("allocate").transform([](Job::Span) {}); }));
+        watchers->Await(used, [&] { return unleased.Do("allocate").transform([](Job::Span) {}); }));
     GK_ASSIGN(const Seconds after, ReadCpuTime(rig.pid()));
     costs.times["CPU time to tell all watchers of a change"].Add(after - before);
   }

@@ -13,11 +13,35 @@
 #include "core/cuda/advice.h"
 #include "core/cuda/buffer.h"
 #include "core/cuda/hold.h"
+#include "core/cuda/kernel.h"
 
 namespace gpukeeper::bench {
 namespace {
 
 using Clock = std::chrono::steady_clock;
+
+// With 256 threads each, they cover 64 MiB.
+constexpr unsigned kStepBlocks = 65536;
+
+// words[i] = i
+constexpr const char* kPtx = R"(
+.version 7.0
+.target sm_50
+.address_size 64
+.visible .entry count(.param .u64 words) {
+  .reg .b32 %r<4>;
+  .reg .b64 %rd<2>;
+  mov.u32 %r0, %ctaid.x;
+  mov.u32 %r1, %ntid.x;
+  mov.u32 %r2, %tid.x;
+  mad.lo.s32 %r3, %r0, %r1, %r2;
+  mul.wide.u32 %rd0, %r3, 4;
+  ld.param.u64 %rd1, [words];
+  cvta.to.global.u64 %rd1, %rd1;
+  add.s64 %rd1, %rd1, %rd0;
+  st.global.u32 [%rd1], %r3;
+  ret;
+})";
 
 cuda::DeviceSpan<uint64_t> FirstWord(const cuda::Buffer& buffer) { return {{buffer.address()}, 1}; }
 
@@ -28,11 +52,17 @@ struct Job {
   cuda::Stream stream;
   std::vector<cuda::Buffer> kept;
   std::optional<cuda::Hold> hold;
+  std::optional<cuda::Module> module;
   uint64_t stamp = 0;
 
   Result<> Obey(std::string_view order) {
     if (order == "allocate") return Keep(cuda::AllocatePlain(context, 4 * kMiB));
     if (order == "grow") return Keep(cuda::AllocatePlain(context, kGiB));
+    if (order == "cycle")
+      return Repeat(100, [this] { return cuda::AllocatePlain(context, 64 * kMiB); });
+    if (order == "step" && !kept.empty()) return Step(kStepBlocks);
+    if (order == "small step" && !kept.empty()) return Step(1);
+    if (order == "poll") return Repeat(500, [this] { return CheckStamps(); });
     if (order == "stamp") return Stamp();
     if (order == "check") return CheckStamps();
     if (order == "manage") return Keep(cuda::AllocateManaged(context, 8 * kMiB));
@@ -56,6 +86,23 @@ struct Job {
       return {};
     }
     return Fail(Reason::kInvalidArgument, "Cannot {}.", Quoted(order));
+  }
+
+  static Result<> Repeat(int times, const auto& work) {
+    for (int i = 0; i < times; ++i) GK_TRY(work());
+    return {};
+  }
+
+  // 200 kernels, each of which writes the start of the last buffer.
+  Result<> Step(unsigned blocks) {
+    if (!module) {
+      GK_ASSIGN(module, cuda::LoadModule(context, kPtx));
+    }
+    GK_ASSIGN(const auto count, module->GetKernel<cuda::DevicePtr<uint32_t>>("count"));
+    GK_TRY(Repeat(200, [&] {
+      return count.Launch(stream, {{blocks}, {256}}, kept.back().As<uint32_t>().data());
+    }));
+    return stream.Synchronize();
   }
 
   // Writes a new number at the start of each buffer.

@@ -33,7 +33,8 @@ constexpr auto kFigures = std::to_array<Figure>({{"memory", MeasureMemoryInfo},
                                                  {"watch", MeasureWatching},
                                                  {"idle", MeasureIdling},
                                                  {"growth", MeasureGrowth},
-                                                 {"suspend", MeasureSuspension}});
+                                                 {"suspend", MeasureSuspension},
+                                                 {"gate", MeasureGate}});
 
 // It takes much of the GPU's memory, which a job there might be about to need.
 Result<> CheckUnused(const Setting& setting) {

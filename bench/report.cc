@@ -33,7 +33,9 @@ std::string FormatTime(double seconds) {
                                   : std::format("{:.2f} ms", seconds * 1e3);
 }
 
-std::string FormatRatio(double ratio) { return std::format("{:.2f} x", ratio); }
+std::string FormatRatio(double ratio) {
+  return std::format("{:.{}f} x", ratio, std::abs(ratio - 1) < 0.05 ? 3 : 2);
+}
 
 void PrintRatio(const std::string& figure, double measured, double baseline, double most) {
   Print({figure, FormatTime(measured), FormatTime(baseline), FormatRatio(measured / baseline),

@@ -90,6 +90,13 @@ Result<Job> Rig::StartJob(const std::string& lease_token) const {
       .transform([](std::unique_ptr<Child> child) { return Job(std::move(child)); });
 }
 
+Result<Job> Rig::StartJobWithoutAgent() const {
+  return Child::Start(
+             {.words = {setting_->package / "lib/gpukeeper/tests/bench-job"},
+              .variables = {"CUDA_VISIBLE_DEVICES=" + setting_->uuid, "CUDA_INJECTION64_PATH="}})
+      .transform([](std::unique_ptr<Child> child) { return Job(std::move(child)); });
+}
+
 Result<uint64_t> Rig::ReadUsedBytes(const Rpc& rpc) const {
   GK_TRY(CheckNotInterrupted());
   v1::GetMemoryInfoRequest request;

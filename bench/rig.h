@@ -61,6 +61,7 @@ class Rig {
 
   // Its first order waits for its context.
   Result<Job> StartJob(const std::string& lease_token = "") const;
+  Result<Job> StartJobWithoutAgent() const;
   // A reply without a reading is a failure.
   Result<uint64_t> ReadUsedBytes(const Rpc& rpc) const;
   Result<v1::Lease> CreateLease(uint64_t bytes) const;

@@ -22,6 +22,7 @@ INSERT INTO lease_members VALUES ('train-0', '4242-91733');
 INSERT INTO room_steps VALUES ('train-0', 0, 1, '4300-91800', 512);
 INSERT INTO suspensions VALUES ('4300-91800', 2, 'GPU-A', 512, 1798282800000000000, NULL, 'train-0', NULL, NULL, NULL, NULL, NULL);
 ALTER TABLE leases ADD must_fit_again INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE leases ADD limit_bytes INTEGER;
 ALTER TABLE devices ADD checksum INTEGER;
 ALTER TABLE cordons ADD checksum INTEGER;
 ALTER TABLE faults ADD checksum INTEGER;

@@ -1,6 +1,7 @@
 #include "client/cli/child.h"
 
 #include <spawn.h>
+#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -96,8 +97,8 @@ int CheckProgram(const std::string& program) {
   return ReportCannotRun(program, error);
 }
 
-int RunChild(std::vector<std::string> command,
-             const std::map<std::string, std::string>& variables) {
+int RunChild(std::vector<std::string> command, const std::map<std::string, std::string>& variables,
+             const std::function<void(pid_t)>& on_start) {
   std::vector<std::string> environment;
   for (char** entry = environ; *entry != nullptr; ++entry) {
     const std::string text = *entry;
@@ -107,20 +108,33 @@ int RunChild(std::vector<std::string> command,
     environment.push_back(std::format("{}={}", name, value));
 
   CatchSignals();
+  // What the command leaves behind becomes this process's child.
+  prctl(PR_SET_CHILD_SUBREAPER, 1);
   pid_t pid = 0;
   if (const int error = posix_spawnp(&pid, command[0].c_str(), nullptr, nullptr,
                                      PointersTo(command).data(), PointersTo(environment).data()))
     return ReportCannotRun(command[0], error);
   child = pid;
   DeliverEarlySignal();
+  on_start(pid);
   // It is reaped only once no signal goes to its pid, which may then become another's.
   siginfo_t end{};
-  while (waitid(P_PID, pid, &end, WEXITED | WNOWAIT) != 0 && errno == EINTR) {
+  while (end.si_pid != pid) {
+    if (waitid(P_ALL, 0, &end, WEXITED | WNOWAIT) != 0 && errno != EINTR) break;
+    if (end.si_pid > 0 && end.si_pid != pid) waitpid(end.si_pid, nullptr, WNOHANG);
   }
   child = -1;
   waitpid(pid, nullptr, 0);
   constexpr int kSignalled = 128;
   return end.si_code == CLD_EXITED ? end.si_status : kSignalled + end.si_status;
+}
+
+bool HasOrphans() {
+  pid_t ended = 0;
+  do {
+    ended = waitpid(-1, nullptr, WNOHANG);
+  } while (ended > 0);
+  return ended == 0;
 }
 
 }  // namespace gpukeeper::cli

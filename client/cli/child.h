@@ -1,6 +1,9 @@
 #ifndef GPUKEEPER_CLIENT_CLI_CHILD_H_
 #define GPUKEEPER_CLIENT_CLI_CHILD_H_
 
+#include <sys/types.h>
+
+#include <functional>
 #include <map>
 #include <string>
 #include <vector>
@@ -17,7 +20,11 @@ int CheckProgram(const std::string& program);
 
 // Passes signals on to the command, and waits for it. One that a signal has ended gives 128 and the
 // signal's number. `variables` are added to the environment.
-int RunChild(std::vector<std::string> command, const std::map<std::string, std::string>& variables);
+int RunChild(std::vector<std::string> command, const std::map<std::string, std::string>& variables,
+             const std::function<void(pid_t)>& on_start);
+
+// After RunChild, whether a descendant of the command still runs.
+bool HasOrphans();
 
 }  // namespace gpukeeper::cli
 

@@ -1,4 +1,5 @@
 #include <chrono>
+#include <format>
 #include <memory>
 #include <optional>
 #include <string>
@@ -7,6 +8,7 @@
 #include "client/cli/lease_options.h"
 #include "client/cli/lease_text.h"
 #include "client/cli/process_names.h"
+#include "common/units.h"
 #include "google/protobuf/util/time_util.h"
 
 namespace gpukeeper::cli {
@@ -19,6 +21,8 @@ struct LeaseArguments {
   std::optional<std::chrono::milliseconds> ttl;
   std::string process;
   std::string pod_uid;
+  std::optional<uint64_t> size_bytes;
+  std::optional<uint64_t> limit_bytes;
   bool dry_run = false;
 };
 
@@ -79,6 +83,20 @@ absl::Status ListLeases(Invocation& cli, const LeaseArguments& arguments) {
 absl::Status ShowLease(Invocation& cli, const LeaseArguments& arguments) {
   return cli.Print(cli.client().AsyncGetLease(Naming<v1::GetLeaseRequest>(arguments)),
                    [&](const v1::Lease& lease) { DescribeLease(cli, lease); });
+}
+
+absl::Status Resize(Invocation& cli, const LeaseArguments& arguments) {
+  if (!arguments.size_bytes && !arguments.limit_bytes)
+    return absl::InvalidArgumentError("Give --memory, --limit or both.");
+  auto request = Naming<v1::UpdateLeaseRequest>(arguments);
+  if (arguments.size_bytes) request.set_size_bytes(*arguments.size_bytes);
+  if (arguments.limit_bytes) request.set_limit_bytes(*arguments.limit_bytes);
+  request.set_validate_only(arguments.dry_run);
+  return cli.Print(cli.client().AsyncUpdateLease(request), [&](const v1::Lease& lease) {
+    Out() << std::format("Lease {} {} {}, limit {}.\n", IdOf(lease.name()),
+                         arguments.dry_run ? "would have" : "has", FormatBytes(lease.size_bytes()),
+                         LimitOf(lease));
+  });
 }
 
 absl::Status Renew(Invocation& cli, const LeaseArguments& arguments) {
@@ -145,6 +163,15 @@ void AddLeaseCommands(const Command& program) {
       .app()
       .alias("ls");
   add_on_lease("show", "Show a lease in full", "lease show train", ShowLease);
+  const Command resize =
+      add("resize", "Change a lease's size or limit, also under a running job",
+          {"lease resize train --memory 3GiB", "lease resize train --limit none"}, Resize);
+  resize.app().add_option("LEASE", arguments->lease, "The lease's id")->required()->type_name("");
+  resize.Size(
+      "-m,--memory", [arguments](uint64_t bytes) { arguments->size_bytes = bytes; },
+      "Its new size");
+  AddLimitOption(resize, arguments->limit_bytes);
+  resize.app().add_flag("-n,--dry-run", arguments->dry_run, "Only show whether it would work");
   add_on_lease("renew", "Start a lease's TTL afresh", "lease renew train", Renew);
   AddHolderOptions(add_on_lease("claim", "Release the memory to a holder that has no agent",
                                 "lease claim train --pid 4242", Claim),

@@ -6,11 +6,19 @@
 
 namespace gpukeeper::cli {
 
+CLI::Option* AddLimitOption(const Command& command, std::optional<uint64_t>& limit_bytes) {
+  return command.Size(
+      "--limit", [&limit_bytes](uint64_t bytes) { limit_bytes = bytes; },
+      "The most that the holder can have on each GPU, or 'none' (default --memory)", "none",
+      UINT64_MAX);
+}
+
 CLI::Option* LeaseOptions::AddOptions(const Command& command) {
   CLI::App& app = command.app();
   CLI::Option* size = command.Size(
       "-m,--memory", [this](uint64_t bytes) { size_bytes = bytes; },
       "How much to lease on each GPU, the CUDA context of about 600MiB included");
+  AddLimitOption(command, limit_bytes)->needs(size);
   const auto set_count = [this](uint32_t number) { count = number; };
   command.GpuCount(set_count, "How many GPUs, NVLink peers first (default 1)")->needs(size);
   app.add_option("-g,--gpu", gpus,
@@ -37,6 +45,7 @@ absl::StatusOr<v1::BatchCreateLeasesRequest> LeaseOptions::ToRequest(Invocation&
   if (size_bytes == 0) return absl::InvalidArgumentError("--memory must be above 0.");
   v1::BatchCreateLeasesRequest request;
   request.mutable_lease()->set_size_bytes(size_bytes);
+  if (limit_bytes) request.mutable_lease()->set_limit_bytes(*limit_bytes);
   request.set_count(count.value_or(1));
   request.set_may_reclaim(may_reclaim);
   for (const std::string& gpu : gpus) {

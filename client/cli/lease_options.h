@@ -9,6 +9,9 @@
 
 namespace gpukeeper::cli {
 
+// Declares --limit.
+CLI::Option* AddLimitOption(const Command& command, std::optional<uint64_t>& limit_bytes);
+
 // What `lease create` and `run` ask for, as it was typed.
 struct LeaseOptions {
   // Declares the options. Returns that of the size, which the others need.
@@ -18,6 +21,7 @@ struct LeaseOptions {
   absl::StatusOr<v1::BatchCreateLeasesRequest> ToRequest(Invocation& cli) const;
 
   uint64_t size_bytes = 0;
+  std::optional<uint64_t> limit_bytes;
   std::optional<uint32_t> count;
   std::vector<std::string> gpus;
   bool may_reclaim = false;

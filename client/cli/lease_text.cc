@@ -15,6 +15,7 @@ namespace {
 Cell LeaseState(const v1::Lease& lease) {
   const std::string word = InWords(v1::Lease::State_Name(lease.state()));
   if (lease.state() == v1::Lease::FAILED) return {word, Color::kRed};
+  if (!lease.unenforced_reason().empty()) return {word + ", not enforced", Color::kYellow};
   return {word, lease.has_error() ? Color::kYellow : Color::kPlain};
 }
 
@@ -44,14 +45,20 @@ std::string StepInWords(const v1::RoomStep& step) {
                      PidIn(step.process()), FormatBytes(step.freed_bytes()));
 }
 
+std::string LimitOf(const v1::Lease& lease) {
+  return lease.has_limit_bytes() && lease.limit_bytes() != UINT64_MAX
+             ? FormatBytes(lease.limit_bytes())
+             : "none";
+}
+
 void DescribeLeases(Invocation& cli, const v1::ListLeasesResponse& list) {
   std::vector<Row> rows;
   for (const v1::Lease& lease : list.leases()) {
     rows.push_back({cli.GpuLabel(lease.device()), IdOf(lease.name()), LeaseState(lease),
-                    FormatBytes(lease.size_bytes()), UseOf(lease), HolderOf(lease),
+                    FormatBytes(lease.size_bytes()), LimitOf(lease), UseOf(lease), HolderOf(lease),
                     ExpiryOf(lease)});
   }
-  PrintTable({">GPU", "LEASE", "STATE", ">SIZE", ">USED", "HOLDER", "EXPIRES"}, rows);
+  PrintTable({">GPU", "LEASE", "STATE", ">SIZE", ">LIMIT", ">USED", "HOLDER", "EXPIRES"}, rows);
 }
 
 void DescribeLease(Invocation& cli, const v1::Lease& lease) {
@@ -61,7 +68,9 @@ void DescribeLease(Invocation& cli, const v1::Lease& lease) {
       {"State", LeaseState(lease)},
       {"GPU", cli.GpuLabel(lease.device())},
       {"Size", FormatBytes(lease.size_bytes())},
+      {"Limit", LimitOf(lease)},
       {"Used", UseOf(lease)},
+      {"Held", FormatBytes(lease.held_bytes())},
       {"Holder", HolderOf(lease)},
       {"Processes", OrDash(absl::StrJoin(lease.processes(), ", ", write_pid))},
       {"Created", TimeOf(lease.create_time())},
@@ -69,6 +78,12 @@ void DescribeLease(Invocation& cli, const v1::Lease& lease) {
   };
   for (const v1::RoomStep& step : lease.room_steps())
     rows.push_back({"Room step", StepInWords(step)});
+  if (lease.refused_allocations() > 0)
+    rows.push_back({"Refused at the limit", std::to_string(lease.refused_allocations())});
+  if (lease.delayed_allocations() > 0)
+    rows.push_back({"Had to wait", std::to_string(lease.delayed_allocations())});
+  if (!lease.unenforced_reason().empty())
+    rows.push_back({"Not enforced", {lease.unenforced_reason(), Color::kYellow}});
   if (lease.has_error()) rows.push_back({"Error", {lease.error().message(), Color::kYellow}});
   PrintFields(rows);
 }

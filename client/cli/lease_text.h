@@ -10,6 +10,9 @@ namespace gpukeeper::cli {
 
 // How leases are shown to people.
 
+// A size, or "none".
+std::string LimitOf(const v1::Lease& lease);
+
 void DescribeLeases(Invocation& cli, const v1::ListLeasesResponse& list);
 void DescribeLease(Invocation& cli, const v1::Lease& lease);
 // What a create call returned, also in a dry run.

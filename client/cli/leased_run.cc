@@ -34,18 +34,20 @@ constexpr std::chrono::minutes kPreemptionTimeout{10};
 void Say(const std::string& text) { std::cerr << "gpukeeper: " << Render(text, stderr) << '\n'; }
 
 // With the start, so that from within a container it names no other process.
-std::string OwnName() {
+std::string NameOfProcess(pid_t pid) {
   constexpr size_t kStartAfterCommand = 20;
   std::string stat;
-  std::getline(std::ifstream("/proc/self/stat"), stat, '\0');
+  std::getline(
+      std::ifstream(pid == getpid() ? "/proc/self/stat" : std::format("/proc/{}/stat", pid)), stat,
+      '\0');
   const std::vector<std::string> fields = absl::StrSplit(stat.substr(stat.rfind(')') + 1), ' ');
   if (fields.size() <= kStartAfterCommand) return "";
-  return std::format("processes/{}-{}", getpid(), fields[kStartAfterCommand]);
+  return std::format("processes/{}-{}", pid, fields[kStartAfterCommand]);
 }
 
 // Where the daemon cannot tell this process by its pid, the token alone finds the holder.
 void NameSelfIfKnown(Invocation& cli, v1::BatchCreateLeasesRequest& request) {
-  request.mutable_lease()->mutable_holder()->set_process(OwnName());
+  request.mutable_lease()->mutable_holder()->set_process(NameOfProcess(getpid()));
   v1::BatchCreateLeasesRequest trial;
   *trial.mutable_lease() = request.lease();
   trial.set_count(1);
@@ -141,9 +143,29 @@ absl::StatusOr<int> RunLeased(Invocation& cli, LeaseOptions lease_options,
     for (const v1::RoomStep& step : lease.resource().room_steps())
       Say("Made room: " + StepInWords(step) + ".");
   }
-  const int code =
-      RunChild(std::move(command), {{"GPUKEEPER_LEASE", absl::StrJoin(tokens, ",")},
-                                    {"CUDA_VISIBLE_DEVICES", absl::StrJoin(uuids, ",")}});
+  // The lease then lasts as long as the command does, even if this program is killed.
+  const auto make_holder = [&](pid_t pid) {
+    if (!request.lease().has_holder()) return;
+    v1::UpdateLeaseRequest update;
+    update.set_holder_process(NameOfProcess(pid));
+    for (const LeaseHandle& lease : leases) {
+      update.set_name(lease.name());
+      std::ignore = cli.client().UpdateLease(update, {.timeout = kReleaseTimeout});
+    }
+  };
+  const int code = RunChild(std::move(command),
+                            {{"GPUKEEPER_LEASE", absl::StrJoin(tokens, ",")},
+                             {"CUDA_VISIBLE_DEVICES", absl::StrJoin(uuids, ",")}},
+                            make_holder);
+
+  if (HasOrphans()) {
+    for (LeaseHandle& lease : leases) {
+      Say(std::format("The command has left processes behind. Lease {} lasts while they use it.",
+                      IdOf(lease.name())));
+      lease.Disown();
+    }
+    return code;
+  }
   for (LeaseHandle& lease : leases) {
     if (const absl::Status deleted = lease.Delete({.timeout = kReleaseTimeout}); !deleted.ok())
       Say(std::format("Lease {} is left to expire. {}", IdOf(lease.name()), deleted.message()));

@@ -1,6 +1,7 @@
 #include "client/cli/process_text.h"
 
 #include <algorithm>
+#include <format>
 
 #include "client/cli/value_text.h"
 #include "common/units.h"
@@ -71,6 +72,9 @@ std::vector<Row> ProcessRows(const v1::ListProcessesResponse& list,
            ReclaimableOf(process, *device), AgentOf(process),
            OrDash(pod.empty() ? process.container_id().substr(0, kShortContainerId) : pod)});
     }
+    for (const v1::DeviceUsage::Hold& hold : usage.holds())
+      rows.push_back({gpu, "-", "-", std::format("(lease {})", IdOf(hold.lease())),
+                      FormatBytes(hold.held_bytes()), "-", "-", "-"});
     if (usage.unattributed_bytes() > 0)
       rows.push_back(
           {gpu, "-", "-", "(no process)", FormatBytes(usage.unattributed_bytes()), "-", "-", "-"});

@@ -1,10 +1,9 @@
 #include "core/executor/hosting_executor.h"
 
 #include "core/cuda/checkpoint.h"
-#include "core/cuda/hold.h"
 #include "core/cuda/pool.h"
+#include "core/executor/hold_maker.h"
 #include "core/executor/probe.h"
-#include "core/wire/file_passing.h"
 
 namespace gpukeeper {
 namespace {
@@ -91,8 +90,8 @@ Result<ContextInfo> HostingExecutor::Prepare(const std::string& uuid) {
 Result<> HostingExecutor::Hold(const std::string& uuid, uint64_t bytes) {
   GK_TRY(LoadDriver());
   GK_ASSIGN(const cuda::Device* device, devices_->FindByUuid(uuid));
-  GK_ASSIGN(const cuda::Hold hold, cuda::HoldMemory(*device, bytes));
-  return wire::SendFile(wire::kFileSocket, hold.descriptor);
+  // The kernel names a MIG instance by its GPU, so the gate could not tell whose the hold is.
+  return UpdateHold(*device, /*may_use_pieces=*/!uuid.starts_with("MIG-"), bytes);
 }
 
 Result<cuda::CheckpointState> HostingExecutor::Checkpoint(const wire::CheckpointT& call) {

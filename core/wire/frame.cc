@@ -114,6 +114,20 @@ Result<BodyUnion> Decode(std::span<const uint8_t> message) {
   return std::move(unpacked.body);
 }
 
+Result<BodyUnion> DecodeFrame(std::span<const uint8_t> frame) {
+  // A copy, since a message must be aligned.
+  const std::span message = frame.subspan(std::min(frame.size(), sizeof(FrameHeader)));
+  return Decode(std::vector(message.begin(), message.end()));
+}
+
+size_t CountFiles(const std::vector<std::unique_ptr<LeaseFilesT>>& leases) {
+  size_t count = 0;
+  for (const auto& lease : leases) {
+    if (lease->has_ledger) count += lease->has_hold ? 2 : 1;
+  }
+  return count;
+}
+
 Result<bool> Send(Socket socket, std::span<const uint8_t> frame) {
   return TransferAll(socket, frame, [&](auto rest) {
     return send(socket.file, rest.data(), rest.size(), MSG_NOSIGNAL);

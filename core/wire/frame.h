@@ -4,6 +4,7 @@
 #include <array>
 #include <chrono>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <span>
 #include <vector>
@@ -43,6 +44,11 @@ Frame Encode(Body body) {
 // These trust nothing in their input.
 Result<size_t> MessageSize(const FrameHeader& header, size_t most = kMaxMessageBytes);
 Result<BodyUnion> Decode(std::span<const uint8_t> message);
+// For a whole frame, as in a datagram.
+Result<BodyUnion> DecodeFrame(std::span<const uint8_t> frame);
+
+// How many descriptors travel with these.
+size_t CountFiles(const std::vector<std::unique_ptr<LeaseFilesT>>& leases);
 
 // A blocking stream socket. A workload may close any descriptor and reuse its number, so `is_ours`
 // is asked before each use.

@@ -76,6 +76,29 @@ groups:
           runbook: |
             It cannot be resumed. Tell its owner, and restart it.
             `gpukeeper events` in the node's pod gives the step that failed.
+      - alert: GpukeeperLeaseFailed
+        expr: gpukeeper_device_leases{state="failed"} > 0
+        labels: {severity: warning}
+        annotations:
+          summary: A lease on {{ $labels.node }} has failed, so its job has no memory reserved.
+          runbook: |
+            `gpukeeper events` in the node's pod names the lease and gives the cause.
+      - alert: GpukeeperLeaseOverLimit
+        expr: gpukeeper_lease_over_limit == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The holder of lease {{ $labels.lease }} on {{ $labels.node }} uses more than its limit.
+          runbook: |
+            It has no agent, or had the memory before the lease. Resize the lease, or restart the job with the agent.
+      - alert: GpukeeperLeaseNotEnforced
+        expr: gpukeeper_lease_enforced == 0
+        for: 15m
+        labels: {severity: info}
+        annotations:
+          summary: Lease {{ $labels.lease }} on {{ $labels.node }} is not fully enforced.
+          runbook: |
+            `gpukeeper events` in the node's pod gives the reason.
       - alert: GpukeeperCertificateExpiring
         expr: gpukeeper_certificate_expiry_timestamp_seconds - time() < 7 * 86400
         for: 1h

@@ -1,10 +1,11 @@
-# A notebook on 8 GiB of a shared GPU. What it caches beyond that can go to other pods.
+# A notebook on 8 GiB of a shared GPU. It may use up to 16, and what it caches beyond the 8 can go to other pods.
 apiVersion: v1
 kind: Pod
 metadata:
   name: notebook
   annotations:
     gpukeeper/memory: 8Gi
+    gpukeeper/memory-limit: 16Gi
 spec:
   schedulerName: gpukeeper
   runtimeClassName: nvidia

@@ -6,6 +6,8 @@
 #include <string_view>
 #include <vector>
 
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "common/limits.h"
@@ -24,14 +26,25 @@ absl::Status Malformed(std::string_view annotation, const std::string& value,
                                                 should_be));
 }
 
-absl::StatusOr<PodRequest> WishIn(const Json& annotations) {
+// 0 if it is malformed.
+uint64_t LimitIn(const std::string& text) {
+  if (absl::EqualsIgnoreCase(absl::StripAsciiWhitespace(text), "none")) return UINT64_MAX;
+  return ParseSize(text).value_or(0);
+}
+
+absl::StatusOr<PodRequest> RequestIn(const Json& annotations) {
   const Json memory = annotations["gpukeeper/memory"];
   const Json gpus = annotations["gpukeeper/gpu-count"];
   const Json placement = annotations["gpukeeper/placement"];
-  if (!memory.exists() && !gpus.exists() && !placement.exists()) return PodRequest();
+  const Json limit = annotations["gpukeeper/memory-limit"];
+  if (!memory.exists() && !gpus.exists() && !placement.exists() && !limit.exists())
+    return PodRequest();
   PodRequest request{{ParseSize(memory.text()).value_or(0)}, placement.text() == "spread"};
   if (request.demand.size_bytes == 0)
     return Malformed("memory", memory.text(), "a size such as 8Gi");
+  request.limit_bytes = limit.exists() ? LimitIn(limit.text()) : request.demand.size_bytes;
+  if (request.limit_bytes < request.demand.size_bytes)
+    return Malformed("memory-limit", limit.text(), "none, or a size of at least gpukeeper/memory");
   if (gpus.exists() &&
       (!absl::SimpleAtoi(gpus.text(), &request.demand.device_count) ||
        request.demand.device_count < 1 || request.demand.device_count > kLargestBatch))
@@ -82,7 +95,7 @@ Pod Pod::From(const Json& json) {
           .has_ended = phase == "Succeeded" || phase == "Failed",
           .is_deleted = metadata["deletionTimestamp"].exists(),
           .has_agent = HasAgent(json["spec"]),
-          .request = WishIn(metadata["annotations"]),
+          .request = RequestIn(metadata["annotations"]),
           .devices = absl::StrSplit(metadata["annotations"][kDevicesAnnotation].text(), ',',
                                     absl::SkipEmpty())};
 }

@@ -18,6 +18,7 @@ inline constexpr const char* kSharedLabel = "gpukeeper/shared";
 struct PodRequest {
   Demand demand;
   bool spreads = false;
+  uint64_t limit_bytes = 0;
 };
 
 struct Pod {
@@ -28,7 +29,7 @@ struct Pod {
   std::string path() const;
   // "namespace/name".
   std::string title() const { return name_space + "/" + name; }
-  // Whether it has a wish that is well formed.
+  // Whether it has a request that is well formed.
   bool asks() const { return request.ok() && request->demand.size_bytes > 0; }
   bool waits() const { return node.empty() && !has_ended && !is_deleted; }
   bool RunsOn(const std::string& node_name) const { return node == node_name && !has_ended; }

@@ -27,6 +27,7 @@ template <typename Request>
 Request RequestFor(const Pod& pod) {
   Request request;
   request.mutable_lease()->set_size_bytes(pod.request->demand.size_bytes);
+  request.mutable_lease()->set_limit_bytes(pod.request->limit_bytes);
   request.mutable_lease()->mutable_ttl()->set_seconds(kLeaseTtl.count());
   request.mutable_lease()->mutable_holder()->set_pod_uid(pod.uid);
   request.set_may_reclaim(true);

@@ -5,6 +5,7 @@
 
 #include "core/cuda/exit_watch.h"
 #include "core/wire/frame.h"
+#include "server/agent/hooks/accounts.h"
 #include "server/agent/hooks/hooks.h"
 #include "server/agent/link.h"
 #include "server/agent/options.h"
@@ -23,6 +24,7 @@ void Start() {
   if (!cuda::WatchForExit() || pthread_atfork(nullptr, nullptr, [] {
                                  forked = true;
                                  CloseLink();
+                                 Accounts::CloseFilesInChild();
                                }) != 0) {
     return;
   }
@@ -34,7 +36,11 @@ void Start() {
       if (!std::exchange(done, true)) settled.set_value();
     });
   });
-  first_try.wait_for(wire::kWelcomeTimeout);
+  // The driver is about to read the GPU's size, which for a holder is to be its limit.
+  constexpr std::chrono::seconds kLeaseTimeout{10};
+  if (first_try.wait_for(wire::kWelcomeTimeout) == std::future_status::timeout &&
+      !Options::Get().lease_tokens.empty())
+    first_try.wait_for(kLeaseTimeout);
 }
 
 // No exception may reach the workload.

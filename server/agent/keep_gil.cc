@@ -4,7 +4,7 @@
 
 #include <atomic>
 
-#include "server/agent/hooks/import_table.h"
+#include "core/gate/import_table.h"
 
 namespace gpukeeper::agent {
 namespace {

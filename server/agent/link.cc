@@ -10,8 +10,11 @@
 #include <thread>
 
 #include "common/version.h"
+#include "core/executor/dispatch.h"
 #include "core/executor/serve.h"
 #include "server/agent/hooks/caller.h"
+#include "server/agent/hooks/gate.h"
+#include "server/agent/lease_link.h"
 #include "server/agent/options.h"
 #include "server/agent/quiet_thread.h"
 #include "server/agent/workload_executor.h"
@@ -51,17 +54,29 @@ Result<> Connect(const std::string& path) {
   return {};
 }
 
-Result<> FindDaemon() {
-  if (!Options::Get().socket.empty()) return Connect(Options::Get().socket);
+// Connects, and returns the socket's path.
+Result<std::string> FindDaemon() {
+  const auto connect_to = [](const std::string& path) {
+    return Connect(path).transform([&] { return path; });
+  };
+  if (!Options::Get().socket.empty()) return connect_to(Options::Get().socket);
   // That of ./run. Anyone can make this folder, so its daemon must be the workload's own user.
+  Result<std::string> own = connect_to(std::format("/tmp/gpukeeper-{}/agent/agent.sock", getuid()));
   ucred daemon{};
   socklen_t size = sizeof daemon;
-  if (Connect(std::format("/tmp/gpukeeper-{}/agent/agent.sock", getuid())) &&
-      getsockopt(link_file, SOL_SOCKET, SO_PEERCRED, &daemon, &size) == 0 &&
-      daemon.uid == getuid()) {
-    return {};
-  }
-  return Connect("/run/gpukeeper/agent/agent.sock");
+  if (own && getsockopt(link_file, SOL_SOCKET, SO_PEERCRED, &daemon, &size) == 0 &&
+      daemon.uid == getuid())
+    return own;
+  return connect_to("/run/gpukeeper/agent/agent.sock");
+}
+
+Answer RunRequest(WorkloadExecutor& executor, const std::string& socket,
+                  const wire::RequestT& request) {
+  if (request.call.AsSyncLeases()) return Answered(JoinLeases(socket));
+  Answer answer = executor.Run(request);
+  // The daemon reads next what the call has freed.
+  if (request.call.AsReclaim() || request.call.AsTrimPool()) SettleHolds();
+  return answer;
 }
 
 }  // namespace
@@ -72,28 +87,35 @@ void KeepLink(const std::function<void()>& on_settled) {
   static WorkloadExecutor& executor =
       *new WorkloadExecutor(Permissions::Parse(Options::Get().allow));
   std::chrono::milliseconds pause = kFirstPause;
-  const Service service{
-      .hello = {.release = std::string(kVersion),
-                .allow = Options::Get().allow,
-                .lease_tokens = Options::Get().lease_tokens,
-                .has_barrier = true},
-      .run = [](const wire::RequestT& request) -> Answer {
-        try {
-          return executor.Run(request);
-        } catch (const std::exception& thrown) {
-          return Fail(Reason::kInternal, "The agent failed: {}.", thrown.what());
-        }
-      },
-      .on_welcome =
-          [&] {
-            Log("Connected to the daemon.");
-            pause = kFirstPause;
-            on_settled();
-          },
-      .on_reply_lost = [](const wire::RequestT& request) { executor.Undo(request); }};
+  std::string socket;
+  Service service{.hello = {.release = std::string(kVersion),
+                            .allow = Options::Get().allow,
+                            .lease_tokens = Options::Get().lease_tokens,
+                            .has_barrier = true},
+                  .run = [&](const wire::RequestT& request) -> Answer {
+                    try {
+                      return RunRequest(executor, socket, request);
+                    } catch (const std::exception& thrown) {
+                      return Fail(Reason::kInternal, "The agent failed: {}.", thrown.what());
+                    }
+                  },
+                  .on_welcome =
+                      [&] {
+                        Log("Connected to the daemon.");
+                        pause = kFirstPause;
+                        on_settled();
+                      },
+                  .on_reply_lost = [](const wire::RequestT& request) { executor.Undo(request); }};
   std::string last_told;
+  Result<> last_joined;
   while (true) {
-    const Result<> served = FindDaemon().and_then([&] {
+    const Result<> served = FindDaemon().and_then([&](const std::string& found) {
+      socket = found;
+      // Apart from the connection, which a daemon with too many of them refuses.
+      const Result<> joined = HasGate() && !HasJoined() ? JoinLeases(socket) : Result<>();
+      if (!joined && joined != last_joined) Log(joined.error().message);
+      last_joined = joined;
+      service.hello.has_gate = HasGate() && joined;
       Result<> result = Serve({link_file, HasLink}, service);
       if (!result) result.error().message += " Check that the socket is agent.sock, not api.sock.";
       return result;

@@ -10,6 +10,7 @@
 #include "server/agent/hooks/barrier.h"
 #include "server/agent/hooks/fast_checkpoint.h"
 #include "server/agent/hooks/gate.h"
+#include "server/agent/lease_link.h"
 #include "server/agent/ranks.h"
 
 namespace gpukeeper::agent {
@@ -44,6 +45,8 @@ Result<> Suspension::Prepare(const cuda::Driver& driver, const SuspensionMark& m
     if (!closed_barrier_) closed_barrier_ = CloseBarrier();
     GK_TRY(AwaitCallsUnderWay(timeout));
     ResetRestoreWait();
+    // The daemon is about to read the process's size, which must not include its hold.
+    SettleHolds();
     // Until now, the process could still share memory or allocate managed memory.
     GK_TRY(CheckSuspendable(driver, mark.bytes));
     if (!fast_checkpoints_) fast_checkpoints_ = SpeedUpCheckpoints();
@@ -55,6 +58,7 @@ Result<> Suspension::Prepare(const cuda::Driver& driver, const SuspensionMark& m
 
 void Suspension::End() {
   fast_checkpoints_.reset();
+  if (closed_barrier_) OnSuspensionEnded();
   closed_barrier_.reset();
   mark_.reset();
 }

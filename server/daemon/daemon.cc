@@ -51,8 +51,7 @@ class Daemon {
     admin_address_ = "unix://" + runtime_dir.api_socket.string();
     GK_TRY(AddHandlers());
     GK_TRY(ServePages());
-    GK_TRY(node_.agents.Listen(runtime_dir.agent_socket));
-    Cleanup remove_socket([&] { unlink(runtime_dir.agent_socket.c_str()); });
+    GK_ASSIGN(Cleanup remove_socket, node_.ListenForAgents(runtime_dir.agent_socket));
     GK_TRY(ServeApi(runtime_dir.api_socket));
     StartWork();
     stop_signals.async_wait([this](std::error_code /*cancelled*/, int signal) {
@@ -80,10 +79,10 @@ class Daemon {
     AddContextHandlers(router_, node.inventory, contexts_, node.agents, node.processes, targets_);
     AddPoolHandlers(router_, counters_, targets_);
     AddBufferHandlers(router_, node.inventory, targets_);
-    AddProcessHandlers(router_, node.loop, node.inventory, node.agents, node.processes, counters_,
-                       node.suspender);
+    AddProcessHandlers(router_, node.loop, node.inventory, node.agents, node.processes,
+                       node.records, node.holds, counters_, node.suspender);
     AddLeaseHandlers(router_, node.loop, node.inventory, node.admission, node.records, node.proc,
-                     node.leases, node.lease_manager, node.holders);
+                     node.holds, node.leases, node.lease_manager, node.resizer, node.holders);
     return router_.CheckComplete();
   }
 
@@ -172,8 +171,8 @@ class Daemon {
   StatusPages pages_{node_.loop,
                      node_.sampler,
                      audit_,
-                     {options_.node_name, node_.inventory, node_.records, node_.sampler, tracker_,
-                      node_.xids, counters_, access_}};
+                     {options_.node_name, node_.inventory, node_.records, node_.holds,
+                      node_.sampler, tracker_, node_.xids, counters_, access_}};
   Router router_;
   std::unique_ptr<HttpServer> http_server_;
   std::list<RpcServer> rpc_servers_;

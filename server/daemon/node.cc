@@ -1,5 +1,7 @@
 #include "server/daemon/node.h"
 
+#include <unistd.h>
+
 #include <chrono>
 #include <filesystem>
 #include <memory>
@@ -10,6 +12,17 @@
 #include "server/daemon/memory/holders.h"
 
 namespace gpukeeper {
+
+Result<Cleanup> Node::ListenForAgents(const std::filesystem::path& agent_socket) {
+  const std::filesystem::path for_leases = agent_socket.parent_path() / wire::kLeaseSocketName;
+  // In this order, since an agent that has connected asks for its leases at once.
+  GK_TRY(lease_socket.Listen(for_leases));
+  GK_TRY(agents.Listen(agent_socket));
+  return Cleanup([agent_socket, for_leases] {
+    unlink(agent_socket.c_str());
+    unlink(for_leases.c_str());
+  });
+}
 
 void Node::Start() {
   agents.OnHello(

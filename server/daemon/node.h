@@ -9,6 +9,8 @@
 #include "server/daemon/jobs/suspender.h"
 #include "server/daemon/memory/lease_manager.h"
 #include "server/daemon/memory/lease_reconciler.h"
+#include "server/daemon/memory/lease_resizer.h"
+#include "server/daemon/memory/lease_socket.h"
 #include "server/daemon/observe/event_log.h"
 
 namespace gpukeeper {
@@ -23,6 +25,8 @@ struct Node {
     CountReclaimed count_reclaimed;
   };
 
+  // Opens the agents' two sockets, which the result removes. The second is beside `agent_socket`.
+  Result<Cleanup> ListenForAgents(const std::filesystem::path& agent_socket);
   // Begins all that runs by itself, on the loop.
   void Start();
   // Lets a suspension's step end, ends the workers, saves, and stops the loop.
@@ -40,7 +44,8 @@ struct Node {
   ProcReader proc{loop, inventory, options.proc};
   Agents agents{loop, inventory, records, proc};
   ProcessTable processes{loop, inventory, records, proc, agents};
-  Admission admission{loop, time, inventory, records, proc};
+  Holds holds{loop, launcher, agents};
+  Admission admission{loop, time, inventory, records, proc, holds};
   XidListener xids{loop, records, std::bind_front(&EventLog::AddXid, &events)};
   Sampler sampler{loop, inventory, records, admission, xids};
 
@@ -54,16 +59,17 @@ struct Node {
   Suspender suspender{loop,   time,        records,      inventory,   sampler, proc,
                       agents, suspensions, suspend_step, resume_step, recovery};
 
-  Holds holds{loop, launcher};
   LeaseTable leases{time,  records,     inventory,
                     holds, suspensions, std::bind_front(&EventLog::AddLease, &events)};
   HolderFinder holders{records, proc, agents, leases};
+  LeaseSocket lease_socket{loop, records, holds, leases, holders};
+  LeaseResizer resizer{agents, processes, admission, holds, leases, options.count_reclaimed};
   DeviceChooser chooser{inventory, sampler};
   Preemptor preemptor{loop,      records, agents,    processes,
                       admission, leases,  suspender, options.count_reclaimed};
   LeaseManager lease_manager{loop, time, records, leases, suspender, [this] {
-                               return LeaseTransaction(loop, records, admission, leases, holders,
-                                                       chooser, preemptor);
+                               return LeaseTransaction(loop, records, admission, holds, leases,
+                                                       holders, chooser, preemptor);
                              }};
   LeaseReconciler lease_reconciler{loop,      time,  records, inventory, proc,
                                    admission, holds, leases,  holders};

@@ -86,10 +86,10 @@ std::string DescribeGpu(const Node& node, int gpu) {
                              IsLocked(node, use.pid));
   }
   return std::format(
-      R"({{"index": {}, "uuid": "{}", "fault": "{}", "free_bytes": {}, "used_bytes": {}, "process_lists": {}, "stalled_steps": {}, "processes": [{}]}})",
+      R"({{"index": {}, "uuid": "{}", "fault": "{}", "free_bytes": {}, "used_bytes": {}, "process_lists": {}, "stalled_steps": {}, "begun_steps": {}, "processes": [{}]}})",
       gpu, node.UuidText(gpu), kGpuFaults.at(std::to_underlying(node.fault(gpu).load())),
       node.FreeBytes(gpu), node.UsedBytes(gpu), node.state(gpu).process_lists.load(),
-      node.state(gpu).stalled_steps.load(), processes);
+      node.state(gpu).stalled_steps.load(), node.state(gpu).begun_steps.load(), processes);
 }
 
 }  // namespace

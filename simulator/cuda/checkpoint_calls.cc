@@ -26,6 +26,9 @@ bool AwaitCheckpointThread(const Node& node, int pid, const ProcessState& target
 
 CUresult TakeStep(const Node& node, int pid, ProcessState& target, CheckpointStep step) {
   RequestStep(target, step);
+  for (int gpu = 0; gpu < kMaxDevices; ++gpu) {
+    if (target.contexts.at(gpu) > 0) ++node.state(gpu).begun_steps;
+  }
   if (!AwaitCheckpointThread(node, pid, target)) return CUDA_ERROR_OPERATING_SYSTEM;
   return target.phase == Phase::kFailed ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_SUCCESS;
 }

@@ -63,10 +63,7 @@ extern "C" {
 
 CUresult cuInit(unsigned flags) {
   if (flags != 0) return CUDA_ERROR_INVALID_VALUE;
-  const CUresult status = Process::Get().Init();
-  static std::atomic_flag injected;
-  if (status == CUDA_SUCCESS && !injected.test_and_set()) Inject();
-  return status;
+  return Process::Get().Init(Inject);
 }
 
 CUresult cuDriverGetVersion(int* version) {
@@ -106,8 +103,8 @@ CUresult cuDeviceGetPCIBusId(char* id, int length, CUdevice ordinal) {
 }
 
 CUresult cuDeviceTotalMem(size_t* bytes, CUdevice ordinal) {
-  return WithDevice(ordinal, [&](const Process& process, const Device& device) {
-    return Answer(bytes, process.node->MemoryBytes(device.gpu));
+  return WithDevice(ordinal, [&](Process&, const Device& device) {
+    return Answer(bytes, ReadMemoryFigures(device.gpu).total_bytes);
   });
 }
 

@@ -4,6 +4,8 @@
 #include <cstdint>
 #include <vector>
 
+#include "simulator/node/node.h"
+
 namespace gpukeeper::sim {
 
 // Device memory that the driver has from the kernel module, until the object ends.
@@ -21,6 +23,9 @@ class Charge {
   // False, and unchanged, if the GPU lacks the room.
   bool Resize(uint64_t bytes);
 
+  // For a charge of one piece. Gives the memory to the descriptor, from Node::OpenHold.
+  bool ExportTo(int hold) const;
+
  private:
   // The caller holds the lock on the pieces.
   void FreeDownTo(uint64_t bytes);
@@ -36,8 +41,20 @@ void FreeAllDeviceMemory();
 // For a restore: asks for each piece again. False, with none, if one is refused.
 bool ReallocateDeviceMemory();
 
-// Makes the request by which the real driver exports memory to a descriptor.
-void RequestExport();
+// Makes the requests by which the real driver opens a GPU.
+void OpenDevice(const Node& node, int gpu);
+
+// Makes a request of a new context that is not for device memory, but fails on a full GPU.
+bool OpenChannels(int gpu);
+
+struct MemoryFigures {
+  uint64_t free_bytes;
+  uint64_t total_bytes;
+};
+MemoryFigures ReadMemoryFigures(int gpu);
+
+// Makes the request by which the real driver checks a new mapping for managed memory.
+void CheckManagedRange(uint64_t bytes);
 
 }  // namespace gpukeeper::sim
 

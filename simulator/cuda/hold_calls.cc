@@ -29,21 +29,28 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle* out, size_t bytes,
   if (out == nullptr || !IsDeviceMemory(kind) || bytes == 0 || bytes % kHoldStep != 0 || flags != 0)
     return CUDA_ERROR_INVALID_VALUE;
   return WithWorkingDevice(kind->location.id, [&](Process& process, const Device& device) {
-    const int descriptor = process.node->Hold(device.gpu, bytes);
-    if (descriptor < 0) return CUDA_ERROR_OUT_OF_MEMORY;
-    process.holds[++process.allocation_count] = {descriptor, kind->requestedHandleTypes};
-    return Answer(out, process.allocation_count);
+    const auto hold =
+        process.holds
+            .try_emplace(++process.allocation_count, device.gpu, kind->requestedHandleTypes)
+            .first;
+    if (hold->second.charge.Resize(bytes)) return Answer(out, hold->first);
+    process.holds.erase(hold);
+    return CUDA_ERROR_OUT_OF_MEMORY;
   });
 }
 
 CUresult cuMemExportToShareableHandle(void* out, CUmemGenericAllocationHandle handle,
                                       CUmemAllocationHandleType type, unsigned long long flags) {
-  return WithProcess([&](const Process& process) {
+  return WithProcess([&](Process& process) {
     const auto hold = process.holds.find(handle);
     if (out == nullptr || hold == process.holds.end() || flags != 0 ||
         type != CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR || (hold->second.exports & type) == 0)
       return CUDA_ERROR_INVALID_VALUE;
-    RequestExport();
+    if (hold->second.descriptor < 0) {
+      hold->second.descriptor = process.node->OpenHold(hold->second.charge.gpu());
+      if (!hold->second.charge.ExportTo(hold->second.descriptor))
+        return CUDA_ERROR_OPERATING_SYSTEM;
+    }
     const int copy = dup(hold->second.descriptor);
     return copy < 0 ? CUDA_ERROR_OPERATING_SYSTEM : Answer(static_cast<int*>(out), copy);
   });
@@ -53,7 +60,7 @@ CUresult cuMemRelease(CUmemGenericAllocationHandle handle) {
   return WithProcess([&](Process& process) {
     const auto hold = process.holds.extract(handle);
     if (hold.empty()) return CUDA_ERROR_INVALID_VALUE;
-    close(hold.mapped().descriptor);
+    if (hold.mapped().descriptor >= 0) close(hold.mapped().descriptor);
     return CUDA_SUCCESS;
   });
 }

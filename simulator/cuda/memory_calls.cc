@@ -20,6 +20,7 @@ CUresult Allocate(CUdeviceptr* out, uint64_t bytes, bool managed) {
       if (!block || (!managed && !block->ChargeOn(context.gpu).Resize(block->size()))) {
         return CUDA_ERROR_OUT_OF_MEMORY;
       }
+      if (managed) CheckManagedRange(block->size());
       address = block->Carve(bytes);
       if (small) shared = block;
     }
@@ -47,9 +48,10 @@ extern "C" {
 
 CUresult cuMemGetInfo(size_t* free, size_t* total) {
   if (const CUresult status = BeginUnguardedCall(); status != CUDA_SUCCESS) return status;
-  return WithContext([&](const Process& process, const Context& context) {
-    Answer(free, process.node->FreeBytes(context.gpu));
-    Answer(total, process.node->MemoryBytes(context.gpu));
+  return WithContext([&](Process&, const Context& context) {
+    const MemoryFigures figures = ReadMemoryFigures(context.gpu);
+    Answer(free, figures.free_bytes);
+    Answer(total, figures.total_bytes);
     return CUDA_SUCCESS;
   });
 }

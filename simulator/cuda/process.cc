@@ -86,7 +86,16 @@ std::vector<CUcontext>& Process::ContextStack() {
   return stack;
 }
 
-CUresult Process::Init() {
+CUresult Process::Init(void (*inject)()) {
+  if (const CUresult status = JoinNode(); status != CUDA_SUCCESS) return status;
+  std::call_once(opened_gpus, [&] {
+    inject();
+    for (const Device& device : devices) OpenDevice(*node, device.gpu);
+  });
+  return CUDA_SUCCESS;
+}
+
+CUresult Process::JoinNode() {
   const std::scoped_lock lock(mutex);
   if (pid != 0) return pid == getpid() ? CUDA_SUCCESS : CUDA_ERROR_NOT_INITIALIZED;
   node = Node::FromEnvironment();
@@ -125,11 +134,12 @@ void Process::CountCaptures(const Context& context) const {
 CUresult Process::Activate(Context& context) const {
   if (context.active) return CUDA_SUCCESS;
   if (!node->AddContext(context.gpu)) return CUDA_ERROR_DEVICE_UNAVAILABLE;
-  if (!context.charge.Resize(ContextBytes(context.limits))) {
+  if (!OpenChannels(context.gpu) || !context.charge.Resize(ContextBytes(context.limits))) {
     node->RemoveContext(context.gpu);
     return CUDA_ERROR_OUT_OF_MEMORY;
   }
 
+  CheckManagedRange(2 * kMiB);
   context.active = true;
   return CUDA_SUCCESS;
 }

@@ -68,8 +68,12 @@ struct Allocation {
 
 // Memory from cuMemCreate.
 struct Hold {
-  int descriptor;
+  Hold(int gpu, CUmemAllocationHandleType exports) : charge(gpu), exports(exports) {}
+
+  Charge charge;
   CUmemAllocationHandleType exports;
+  // -1 until it is exported.
+  int descriptor = -1;
 };
 
 // Work that a capture has recorded.
@@ -130,7 +134,9 @@ struct Process {
   // The calling thread's stack of contexts.
   static std::vector<CUcontext>& ContextStack();
 
-  CUresult Init();
+  // It calls `inject` before it opens the GPUs, as the real driver does.
+  CUresult Init(void (*inject)());
+  CUresult JoinNode();
   CUcontext AddContext(int ordinal, int gpu);
   CUresult Activate(Context& context) const;
   void Deactivate(Context& context);
@@ -142,6 +148,7 @@ struct Process {
   Allocation* FindAllocation(CUdeviceptr address, uint64_t bytes);
 
   std::mutex mutex;
+  std::once_flag opened_gpus;
   // Nonzero once initialized. A forked child is not, as with the real driver.
   pid_t pid = 0;
   std::unique_ptr<Node> node;

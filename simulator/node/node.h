@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -77,9 +78,9 @@ class Node {
     return folder / "dev";
   }
 
-  // A descriptor that keeps the bytes taken until its last copy is closed, or -1 if they are not
-  // free. It is not thread-safe.
-  int Hold(int gpu, uint64_t bytes) const;
+  // A descriptor that keeps what is exported to it taken, until its last copy is closed. -1 if
+  // there are too many. It is not thread-safe.
+  int OpenHold(int gpu) const;
   // Null unless that process has initialized CUDA.
   ProcessState* FindProcess(int pid) const;
 
@@ -89,6 +90,10 @@ class Node {
   // False if that much is not free.
   bool Take(int gpu, uint64_t bytes);
   void Give(int gpu, uint64_t bytes);
+  // Moves memory of this process's into a hold's slots, and frees what those had. False if the
+  // descriptor is no hold on that GPU, or lacks the slots.
+  bool Export(int hold, int gpu, size_t slot_count, size_t first_slot,
+              std::span<const uint64_t> bytes);
   // False if the GPU's compute mode forbids it.
   bool AddContext(int gpu);
   void RemoveContext(int gpu);

@@ -15,6 +15,7 @@ inline constexpr int kMaxMigInstances = 7;
 inline constexpr int kMaxDevices = kMaxGpus * (1 + kMaxMigInstances);
 inline constexpr int kMaxProcesses = 1024;
 inline constexpr int kMaxHolds = 4096;
+inline constexpr int kMaxPieces = 65536;
 
 // What an H200 keeps for itself, on top of the memory that can be allocated.
 inline constexpr uint64_t kDriverReservedBytes = 644939776;
@@ -70,6 +71,8 @@ struct GpuState {
   std::atomic<uint32_t> list_latency_ms;
   // How many checkpoints and restores have met the fault kCheckpointStalls.
   std::atomic<uint64_t> stalled_steps;
+  // Steps that have been passed on to their process.
+  std::atomic<uint64_t> begun_steps;
   // How many lists of its processes have been read.
   std::atomic<uint64_t> process_lists;
   // How many there have been, and a ring of the last ones.
@@ -88,9 +91,20 @@ struct ProcessState {
   std::array<std::atomic<uint32_t>, kMaxDevices> contexts;
 };
 
+// A descriptor to which memory has been exported.
 struct HoldState {
+  std::atomic<bool> has_been_used;
   std::atomic<int32_t> gpu;
+  // 0 until the first export.
+  std::atomic<uint32_t> slot_count;
   std::atomic<uint64_t> bytes;
+};
+
+// The memory in one slot of a hold.
+struct PieceState {
+  uint16_t hold;
+  uint16_t slot;
+  uint64_t bytes;
 };
 
 // What is fixed when a node is created.
@@ -110,7 +124,7 @@ struct NodeConfig {
 // The file that every process on a node maps.
 struct NodeState {
   // Its last byte is the layout's version.
-  static constexpr std::array<char, 8> kMagic = {'G', 'K', 'N', 'O', 'D', 'E', 0, 6};
+  static constexpr std::array<char, 8> kMagic = {'G', 'K', 'N', 'O', 'D', 'E', 0, 7};
 
   std::array<char, 8> magic;
   NodeConfig config;
@@ -120,6 +134,9 @@ struct NodeState {
   std::array<GpuState, kMaxGpus> gpus;
   std::array<ProcessState, kMaxProcesses> processes;
   std::array<HoldState, kMaxHolds> holds;
+  // Only under a Decision.
+  uint32_t piece_count;
+  std::array<PieceState, kMaxPieces> pieces;
 };
 
 }  // namespace gpukeeper::sim

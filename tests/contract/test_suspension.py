@@ -43,8 +43,7 @@ def test_a_job_leaves_the_gpu_without_its_cache_and_comes_back_intact(api, machi
 def test_a_resume_into_a_full_gpu_is_refused_and_succeeds_later(api, job, start_job):
     size = api.suspend(job).moved_bytes
     neighbour = start_job(agent=False)
-    # It would fit, but not with the margin.
-    neighbour(f"block = filled({api.available() - size - 64 * MIB})")
+    neighbour(f"block = filled({api.available() - size + 64 * MIB})")
     with refused("RESOURCE_EXHAUSTED", "OUT_OF_MEMORY", saying="stays suspended") as refusal:
         api.ResumeProcess(name=job.name)
     assert int(refusal.value.metadata["shortfall_bytes"]) == pytest.approx(64 * MIB, abs=8 * MIB)

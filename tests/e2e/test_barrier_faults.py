@@ -104,26 +104,29 @@ def test_a_job_restored_just_before_a_crash_is_let_through(
     assert job.receive()
 
 
-def test_a_job_that_is_stopped_as_it_is_restored_is_let_through_later(
-    daemon, api, machine, job, start_job
-):
+def send_signal(number, *pids):
+    """Stops or continues processes, and waits until that has taken effect."""
+    for pid in pids:
+        os.kill(pid, number)
+    wait_until(lambda: all((process_state(p) == "T") == (number == signal.SIGSTOP) for p in pids))
+
+
+def test_a_job_that_is_stopped_as_it_is_restored_is_let_through_later(daemon, api, machine, job):
     suspend_with_a_call_waiting(api, job)
-    wait_until(lambda: not daemon.workers())
     machine.fault(0, "checkpoint-stalls")
     resumption = api.ResumeProcess.future(name=job.name)
     wait_until(lambda: machine.status()[0]["stalled_steps"])
-    (worker,) = daemon.workers()
     # The job itself takes the step, so it can be stopped only between that and the unlock.
-    neighbour = start_job(f"{START}; filled(free_bytes() - GIB)", agent=False)
+    steps = machine.status()[0]["begun_steps"]
+    send_signal(signal.SIGSTOP, job.pid)
     machine.fault(0, "none")
-    wait_until(lambda: machine.process_bytes().get(job.pid))
-    os.kill(worker, signal.SIGSTOP)
-    wait_until(lambda: process_state(worker) == "T")
-    neighbour.finish()
+    wait_until(lambda: machine.status()[0]["begun_steps"] > steps)
+    workers = daemon.workers()
+    send_signal(signal.SIGSTOP, *workers)
+    send_signal(signal.SIGCONT, job.pid)
     wait_until(lambda: machine.is_locked(job))
-    os.kill(job.pid, signal.SIGSTOP)
-    wait_until(lambda: process_state(job.pid) == "T")
-    os.kill(worker, signal.SIGCONT)
+    send_signal(signal.SIGSTOP, job.pid)
+    send_signal(signal.SIGCONT, *workers)
     resumption.result()
     os.kill(job.pid, signal.SIGCONT)
     assert job.receive()

@@ -201,7 +201,10 @@ def test_the_alerts_parse_and_name_metrics_and_commands_that_exist(secure, cli, 
     checked = promtool("check", "rules", alerts)
     assert checked.returncode == 0, checked.stdout + checked.stderr
     secure.api("viewer.test").GetNode()
-    with Job(machine, secure.daemon.agent_socket, GPUKEEPER_ALLOW="suspend") as job:
+    token = secure.api("scheduler.test").lease(2**30).token
+    with Job(
+        machine, secure.daemon.agent_socket, GPUKEEPER_ALLOW="suspend", GPUKEEPER_LEASE=token
+    ) as job:
         job(START)
         secure.api("scheduler.test").suspend(job)
         page = secure.daemon.http("/metrics", tls=secure.https("viewer.test"))[1]
@@ -267,5 +270,25 @@ def test_a_long_suspension_alerts(daemon, api, start_job, tmp_path):
     expected = [
         {"expr": query, "eval_time": time, "exp_samples": samples}
         for time, samples in (("59m", []), ("70m", [firing]))
+    ]
+    check_alerts(tmp_path, {"input_series": series, "promql_expr_test": expected})
+
+
+def test_a_lease_alerts_once_it_has_long_been_exceeded_or_unenforced(
+    daemon, api, start_job, tmp_path
+):
+    job = start_job(f"{START}; filled(2 * GIB)", agent=False)
+    api.lease(2**30, holder={"process": job.name})
+    wait_until(lambda: daemon.metric("lease_over_limit") == [1])
+    found = re.findall(r"^(gpukeeper_lease_\w+\{.*\}) (\d+)$", daemon.http("/metrics")[1], re.M)
+    series = [{"series": name, "values": f"{value}+0x20"} for name, value in found]
+    query = 'count by (alertname) (ALERTS{alertstate="firing"})'
+    over, unenforced = (
+        {"labels": f'{{alertname="GpukeeperLease{name}"}}', "value": 1}
+        for name in ("OverLimit", "NotEnforced")
+    )
+    expected = [
+        {"expr": query, "eval_time": time, "exp_samples": samples}
+        for time, samples in (("4m", []), ("6m", [over]), ("16m", [over, unenforced]))
     ]
     check_alerts(tmp_path, {"input_series": series, "promql_expr_test": expected})

@@ -9,6 +9,7 @@ import subprocess
 import pytest
 
 from support import GIB, wait_until
+from support.daemon import children_of
 from support.job import START
 
 
@@ -24,7 +25,7 @@ def start_shell(cli, options, script):
 def test_a_lease_from_creation_to_deletion(cli, start_job):
     created = cli("lease create train --memory 6 GiB --gpu 0 --ttl 1h")
     assert "Leased 6 GiB on GPU 0 as train." in created
-    assert re.search(r"0 +train +held +6 GiB +- +- +in (1h|59m)", cli("lease list"))
+    assert re.search(r"0 +train +held +6 GiB +6 GiB +- +- +in (1h|59m)", cli("lease list"))
     job = start_job(**dict(re.findall(r"([A-Z_]+)=(\S+)", created)))
     assert re.search(rf"State +claimed(.|\n)*Processes +{job.pid}", cli("lease show train"))
     assert "Renewed until" in cli("lease renew train")
@@ -34,6 +35,21 @@ def test_a_lease_from_creation_to_deletion(cli, start_job):
     assert [int(value) for key, value in error.items() if "ytes" in key] == [4 * GIB, 2 * GIB]
     cli("lease delete train")
     cli.fails("lease show train", 4)
+
+
+def test_a_lease_lasts_as_long_as_its_command_when_run_is_killed(cli, api):
+    with start_shell(cli, "--memory 1GiB", "echo $$; read line") as run:
+        holder = f"processes/{run.first_line.strip()}-"
+        wait_until(lambda: api.ListLeases().leases[0].holder.process.startswith(holder))
+        run.kill()
+        run.wait()
+        assert len(api.ListLeases().leases) == 1
+
+
+def test_run_leaves_the_lease_to_what_its_command_leaves_behind(cli, api):
+    with start_shell(cli, "--memory 1GiB", "exec 3<&0; cat <&3 & echo") as run:
+        assert run.wait() == 0
+        assert len(api.ListLeases().leases) == 1
 
 
 def test_a_dry_run_shows_the_plan(cli, api, start_job):
@@ -64,8 +80,12 @@ def test_run_picks_the_gpus_passes_the_exit_code_on_and_releases(cli, api):
     with start_shell(cli, "--memory 8GiB --gpus 2", script) as run:
         uuids = [device.uuid for device in api.ListDevices().devices]
         assert run.first_line == f"{uuids[0]},{uuids[2]}\n"
-        holders = [lease.holder.process for lease in api.ListLeases().leases[1:]]
-        assert [name.split("-")[0] for name in holders] == [f"processes/{run.pid}"] * 2
+        (shell,) = children_of(run.pid)
+
+        def holders():
+            return [lease.holder.process.split("-")[0] for lease in api.ListLeases().leases[1:]]
+
+        wait_until(lambda: holders() == [f"processes/{shell}"] * 2)
     assert run.returncode == 42
     assert [lease.name for lease in api.ListLeases().leases] == ["leases/other"]
 

@@ -160,9 +160,11 @@ def test_a_dry_run_changes_nothing(api, machine):
 
 
 def test_a_holders_processes_count_against_its_lease_once(api, machine, start_job):
-    lease = api.lease(6 * GIB)
+    lease = api.lease(6 * GIB, limit=8 * GIB)
     variables = {"GPUKEEPER_LEASE": lease.token}
     jobs = [start_job(f"{START}; filled(GIB)", **variables) for _ in range(2)]
+    # What an agent holds counts as its process's for a moment.
+    wait_until(lambda: max(machine.process_bytes().values()) < GIB + 528 * MIB)
     used = sum(machine.process_bytes().values())
     assert (api.GetLease(name=lease.name).used_bytes, api.available()) == (used, 4 * GIB)
     assert not api.events("LEASE_EXCEEDED")
@@ -273,14 +275,15 @@ def test_after_a_crash_leases_are_held_again_or_say_why_not(daemon, start_daemon
         api = again.admin
         wait_until(lambda: api.lease_state(younger) == "FAILED")
         assert [api.lease_state(lease) for lease in (older, claimed)] == ["HELD", "CLAIMED"]
-        assert machine.used_bytes() == 4 * GIB + sum(machine.process_bytes().values())
+        taken = machine.process_bytes()[intruder.pid]
+        assert machine.used_bytes() == pytest.approx(6 * GIB + taken, abs=2 * MIB)
         error = api.GetLease(name=younger.name).error
         assert (error.reason, error.shortfall_bytes) == ("OUT_OF_MEMORY", 3 * GIB - api.available())
         with refused("FAILED_PRECONDITION", "LEASE_FAILED", saying="while the daemon was down"):
             api.RenewLease(name=younger.name)
         assert again.metric("device_lease_size_bytes", state="failed") == [3 * GIB, 0, 0]
     with Job(machine, again.agent_socket, GPUKEEPER_LEASE=older.token) as late:
-        assert late(f"{START}; fits(9 * GIB)")
+        assert late(f"{START}; fits(3 * GIB)")
 
 
 def test_the_driver_is_not_detached_from_under_a_hold(api):
@@ -334,11 +337,10 @@ def test_bad_requests_are_explained(api):
 def test_nothing_is_promised_that_cannot_be_saved(daemon, api, machine, start_job):
     job = start_job(GPUKEEPER_ALLOW="suspend")
     used = machine.used_bytes()
-    with daemon.full_disk():
-        with refused("INTERNAL", "STORAGE_FAILED", saying="No lease"):
-            api.lease(GIB)
-        with refused("INTERNAL", "STORAGE_FAILED", saying="No process"):
-            api.suspend(job)
+    with daemon.foreign_state_file(), refused("INTERNAL", "STORAGE_FAILED", saying="No lease"):
+        api.lease(GIB)
+    with daemon.full_disk(), refused("INTERNAL", "STORAGE_FAILED", saying="No process"):
+        api.suspend(job)
     wait_until(lambda: machine.used_bytes() == used)
     assert (api.ListLeases().leases, api.job_state(job)) == ([], "RUNNING")
 

@@ -51,7 +51,8 @@ def test_a_pool_is_trimmed_by_no_more_than_is_lacking(api, tenant):
 
 def test_caches_are_spared_without_consent_or_within_a_lease(api, machine, tenant):
     unwilling = tenant(cached=2 * GIB, allow="")
-    leased = tenant(cached=4 * GIB, GPUKEEPER_LEASE=api.lease(4 * GIB).token)
+    leased = tenant(cached=4 * GIB, GPUKEEPER_LEASE=api.lease(4 * GIB, limit=6 * GIB).token)
+    wait_until(lambda: machine.process_bytes()[leased.pid] < 4 * GIB + 600 * MIB)
     before = machine.process_bytes()
     with refused("RESOURCE_EXHAUSTED", "OUT_OF_MEMORY", saying="nothing was touched"):
         api.lease(api.available() + GIB, may_reclaim=True, may_suspend=names(api, unwilling))
@@ -120,7 +121,7 @@ def test_it_fails_too_if_the_daemon_restarts_as_the_holder_ends(
     job.kill()
     api = start_daemon(machine, folder=daemon.folder).once_ready().admin
     wait_until(lambda: api.lease_state(lapsed) == "FAILED")
-    assert api.available() == 4 * GIB
+    wait_until(lambda: api.available() == 4 * GIB)
 
 
 def test_a_lease_for_a_suspended_job_keeps_room_for_its_return(api, tenant):
@@ -142,7 +143,7 @@ def test_a_pending_lease_keeps_its_victims_way_back(api, machine, tenant):
     with refused("RESOURCE_EXHAUSTED", "OUT_OF_MEMORY") as refusal:
         api.lease(GIB)
     free = machine.gpus()[0].free_bytes
-    assert int(refusal.value.metadata["shortfall_bytes"]) == GIB + size + 128 * MIB - free
+    assert int(refusal.value.metadata["shortfall_bytes"]) == GIB + size - free
     machine.fault(0, "none")
     api.DeleteLease(name=call.result().leases[0].name)
     assert job("holds(data)")
@@ -164,7 +165,7 @@ def test_a_lease_that_fails_after_all_resumes_whom_it_suspended(api, machine, te
     job = tenant(4 * GIB)
     _, call = begin_making_room(api, machine, job)
     if mishap == "intruder":
-        tenant(2 * GIB)
+        tenant(2 * GIB, agent=False)
     elif mishap == "cordon":
         api.CordonDevice(name="devices/0")
     else:

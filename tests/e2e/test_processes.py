@@ -151,7 +151,7 @@ def test_a_lease_ends_with_its_holder_in_the_daemons_own_pid_namespace(
     script = f"""
         {package.daemon} {" ".join(private_flags(folder))} >/dev/null &
         until {cli} memory >/dev/null; do sleep 0.1; done
-        lease=$({cli} lease create own --memory 1GiB --ttl 5s --json)
+        lease=$({cli} lease create own --memory 1GiB --limit none --ttl 5s --json)
         export GPUKEEPER_LEASE=$(echo "$lease" | sed -n 's/.*"token": "\\([^"]*\\)".*/\\1/p')
         {cli} run -- {package.simulator} workload &
         until {cli} lease list --json | grep CLAIMED; do sleep 0.1; done

@@ -14,4 +14,13 @@ def test_nothing_is_granted_twice_lost_or_stranded(seed, simulate, start_daemon,
         world = World(seed, simulate("--gpus=2", "--memory=10GiB"), start_daemon, stack)
         world.run(world.draw(world.weights(), 250))
     report(f"seed {seed}: {dict(sorted(world.seen.items()))}")
-    assert world.seen.keys() >= {"grant", "refusal", "allocation", "SUSPEND", "crash", "expiry"}
+    assert world.seen.keys() >= {
+        "grant",
+        "refusal",
+        "allocation",
+        "SUSPEND",
+        "crash",
+        "expiry",
+        "neighbour",
+        "neighbour and crash",
+    }

@@ -156,7 +156,7 @@ def test_a_pod_is_tried_again_when_room_appears_that_kubernetes_cannot_see(world
 def test_a_pod_that_fits_only_after_a_reclaim_is_placed(world):
     world.fill("a", "b")
     world.daemons["c"].admin.lease(10 * GIB, gpu=1)
-    world.submit(pod_object("notebook", "2Gi", agent=True))
+    world.submit(pod_object("notebook", "2Gi", agent=True, memory_limit=" None"))
     with world.run(world.await_placement("notebook")) as notebook:
         notebook(f"{START}; data = filled(GIB); cache(8 * GIB)")
         world.submit(pod_object("urgent", "7Gi"))
@@ -220,6 +220,7 @@ def test_pods_without_the_annotation_are_bound_and_malformed_ones_wait(world):
         "size": (pod_object("size", "8G"), "gpukeeper/memory is '8G' but must be a size"),
         "count": (pod_object("count", "1Gi", gpu_count="0"), "gpukeeper/gpu-count is '0'"),
         "alone": (pod_object("alone", gpu_count="2"), "gpukeeper/memory is ''"),
+        "limit": (pod_object("limit", "2Gi", memory_limit="1Gi"), "a size of at least"),
         "way": (pod_object("way", "1Gi", placement="tight"), "pack or spread"),
         "huge": (pod_object("huge", "11Gi"), "no GPU as large as 11 GiB"),
     }

@@ -110,11 +110,13 @@ def test_a_job_on_mig_is_refused(api, machine, start_job):
         api.suspend(job)
 
 
-def test_a_job_that_could_never_fit_back_is_refused(api, start_job):
-    job = start_job(f"{START}; filled(free_bytes() - 64 * MIB)", GPUKEEPER_ALLOW="suspend")
-    with refused("FAILED_PRECONDITION", "NOT_SUSPENDABLE"):
-        api.suspend(job)
-    assert api.job_history() == []
+def test_a_job_that_fills_its_gpu_is_suspended_and_resumed(api, start_job):
+    job = start_job(
+        f"{START}; data = filled(free_bytes() // (2 * MIB) * (2 * MIB))", GPUKEEPER_ALLOW="suspend"
+    )
+    api.suspend(job)
+    api.ResumeProcess(name=job.name)
+    assert job("holds(data)")
 
 
 def test_a_stopped_job_is_neither_suspended_nor_resumed(api, job):
@@ -202,7 +204,7 @@ growing = Repeating(grow)""")
         return getattr(done, "moved_bytes", None)
 
     size = wait_until(suspended)
-    api.lease((10 * GIB - size - 128 * MIB) // (2 * MIB) * (2 * MIB))
+    api.lease((10 * GIB - size) // (2 * MIB) * (2 * MIB))
     api.ResumeProcess(name=job.name)
     assert job("growing.stop() > 0 and holds(data)")
 
@@ -352,16 +354,14 @@ loop = Repeating(grow)""")
     assert job("holds(data)")
 
 
-def test_a_restore_waits_for_room_that_is_taken_after_the_check(api, machine, job, start_job):
-    api.suspend(job)
+def test_a_restores_room_is_held_from_the_check_on(api, machine, job, start_job):
+    size = api.suspend(job).moved_bytes
     machine.fault(0, "checkpoint-stalls")
     resumption = api.ResumeProcess.future(name=job.name)
     wait_until(lambda: machine.status()[0]["stalled_steps"])
-    neighbour = start_job(f"{START}; block = filled(free_bytes() - 768 * MIB)", agent=False)
+    neighbour = start_job(f"{START}; from allocating import *; take_all([])", agent=False)
+    assert machine.process_bytes()[neighbour.pid] <= 10 * GIB - size
     machine.fault(0, "none")
-    wait_until(lambda: resumption.done() or machine.process_bytes().get(job.pid))
-    assert not resumption.done()
-    neighbour.finish()
     resumption.result()
     assert job("holds(data)")
 
@@ -376,11 +376,17 @@ def test_no_second_restore_begins_beside_one_that_outlasts_its_daemon(
     machine.fault(0, "checkpoint-stalls")
     resumption = api.ResumeProcess.future(name=job.name)
     wait_until(lambda: machine.status()[0]["stalled_steps"])
+    crash(daemon)
+    assert resumption.exception()
+    # The hold of a restore that has not begun to allocate ends with the daemon.
+    wait_until(lambda: machine.used_bytes() == 0)
     neighbour = start_job(f"{START}; block = filled(free_bytes() - 4 * GIB)", agent=False)
     machine.fault(0, "none")
+    # It stands for the daemon's worker, had that got a step further.
+    caller = start_job("from driver import *", agent=False)
+    caller.send(f"checkpoint_step('Restore', {job.pid})")
     wait_until(lambda: machine.process_bytes().get(job.pid))
-    daemon.kill()
-    assert resumption.exception()
+    caller.kill()
     api = start_daemon(machine, folder=daemon.folder).once_ready().admin
     with refused("UNAVAILABLE", "BUSY", saying=f"restore of process {job.pid}"):
         api.ResumeProcess(name=second.name)

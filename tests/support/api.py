@@ -101,9 +101,14 @@ class Api:
         buffer = {"size_bytes": size, "kind": kind, **fields}
         return self.CreateBuffer(parent=context, buffer_id=buffer_id, buffer=buffer).name
 
-    def lease(self, size, gpu=0, ttl=3600, holder=None, **fields):
+    def lease(self, size, gpu=0, ttl=3600, holder=None, limit=None, **fields):
         """Creates a lease. With no `gpu`, the daemon chooses."""
-        lease = {"size_bytes": size, "ttl": {"seconds": ttl}, "holder": holder}
+        lease = {
+            "size_bytes": size,
+            "ttl": {"seconds": ttl},
+            "holder": holder,
+            "limit_bytes": limit,
+        }
         lease["device"] = "" if gpu is None else f"devices/{gpu}"
         return self.CreateLease(lease=lease, **fields)
 

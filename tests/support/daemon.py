@@ -133,14 +133,21 @@ class Daemon:
     def descriptor_count(self):
         return len(os.listdir(f"/proc/{self.process.pid}/fd"))
 
-    def fill_disk(self):
-        """From now on it can write to no file. Returns the limits that it had."""
-        usual = resource.prlimit(self.process.pid, resource.RLIMIT_FSIZE)
-        return resource.prlimit(self.process.pid, resource.RLIMIT_FSIZE, (0, usual[1]))
+    @contextlib.contextmanager
+    def foreign_state_file(self):
+        """It can save nothing. Unlike full_disk, this lets it make a lease's memory file."""
+        own = self.state_file.rename(self.state_file.with_name("own.db"))
+        self.state_file.write_text("another's")
+        try:
+            yield
+        finally:
+            own.replace(self.state_file)
 
     @contextlib.contextmanager
     def full_disk(self):
-        usual = self.fill_disk()
+        """It can write to no file."""
+        usual = resource.prlimit(self.process.pid, resource.RLIMIT_FSIZE)
+        resource.prlimit(self.process.pid, resource.RLIMIT_FSIZE, (0, usual[1]))
         try:
             yield
         finally:

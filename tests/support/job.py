@@ -86,7 +86,7 @@ class Job:
         finally:
             self.process.kill()
         assert self.process.stdout.read() == ""
-        assert self.may_log or self.errors() == ""
+        assert self.may_log or self.errors() == "", self.errors()
 
     def __enter__(self):
         return self

@@ -32,6 +32,7 @@ def tour(api, device, job, full_name):
         *on(context, "SynchronizeContext", "ResetContext", "DeleteContext"),
         ("CreateLease", {"lease_id": "tour", "lease": lease | {"device": device}}),
         ("ClaimLease", {"name": "leases/tour", "holder": {"pod_uid": POD}}),
+        ("UpdateLease", {"name": "leases/tour", "limit_bytes": 2**64 - 1}),
         *on("leases/tour", "GetLease", "RenewLease", "DeleteLease"),
         ("BatchCreateLeases", {"batch_id": "tour", "lease": lease, "devices": [device]}),
         *on("leases/tour-0", "DeleteLease"),

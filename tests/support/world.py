@@ -1,6 +1,7 @@
 """Random leases, allocations, suspensions, exits, expiries and crashes, on two GPUs of 10 GiB.
 
-Jobs allocate only within their leases, so any allocation that fails was granted twice.
+Jobs allocate only within their leases, so no allocation may fail, whatever a neighbour without the
+agent takes and whether or not a daemon runs.
 """
 
 import collections
@@ -28,6 +29,8 @@ class World:
         # The name of each one's lease, which may be gone.
         self.jobs = {}
         self.seen = collections.Counter()
+        self.neighbour = None
+        self.daemon_dies = True
 
     @property
     def api(self):
@@ -88,6 +91,40 @@ class World:
             if size := int(left * self.pick([0.5, 1])) // (32 * MIB) * (32 * MIB):
                 job(self.pick([f"kept.append(filled({size}))", f"cache({size}, new_pool())"]))
                 self.seen["allocation"] += 1
+
+    def free(self):
+        if job := self.pick(self.running()):
+            job("if len(kept) > 1: call('cuMemFree_v2', kept.pop())")
+
+    def grow_beside_a_neighbour(self):
+        """It takes all that is free before each step, and half the time the daemon is dead."""
+        job = self.pick(job for job in self.running() if self.jobs[job] in self.leases)
+        if not job:
+            return
+        lease = self.leases[self.jobs[job]]
+
+        def is_held():
+            shown = self.api.GetLease(name=lease.name)
+            return shown.used_bytes + shown.held_bytes > shown.size_bytes - 2 * MIB
+
+        wait_until(is_held)
+        if not self.neighbour:
+            self.neighbour = self.stack.enter_context(Job(self.machine, None))
+            self.neighbour("from driver import *; from allocating import *; call('cuInit', 0)")
+        kills = self.daemon_dies and self.random.random() < 0.5
+        if kills:
+            self.daemon.kill()
+        gpu = [each.uuid for each in self.machine.gpus()].index(lease.device.split("/")[1])
+        self.neighbour("handles = []")
+        for _ in range(2):
+            self.neighbour(f"create_all({gpu}, handles)")
+            job("block = free_bytes() >= 2 * MIB and filled(free_bytes() // (2 * MIB) * (2 * MIB))")
+            self.neighbour(f"create_all({gpu}, handles)")
+            job("if block: call('cuMemFree_v2', block)")
+        self.neighbour("while handles: call('cuMemRelease', handles.pop())")
+        if kills:
+            self.daemon = self.start_daemon(self.machine, folder=self.daemon.folder)
+        self.seen["neighbour and crash" if kills else "neighbour"] += 1
 
     def end_job(self):
         if job := self.pick(self.running()):
@@ -170,7 +207,7 @@ class World:
         """How often each step is taken."""
         weights = {self.create: 10, self.start_holder: 10, self.delete: 5, self.allocate: 3}
         weights |= {self.crash: 3, self.suspend: 2, self.end_job: 1, self.kill_job: 1}
-        return weights | {self.await_expiry: 1}
+        return weights | {self.await_expiry: 1, self.free: 2, self.grow_beside_a_neighbour: 3}
 
     def run(self, steps):
         try:

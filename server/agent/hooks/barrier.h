@@ -7,7 +7,7 @@
 #include "core/base/owned.h"
 #include "core/cuda/driver.h"
 #include "core/executor/resources.h"
-#include "server/agent/hooks/import_table.h"
+#include "core/gate/import_table.h"
 
 // The barrier holds the job's CUDA calls while it is suspended, since the driver lets some of them
 // through and then crashes. Every call begins with the driver's own call to pthread_getspecific,

@@ -2,7 +2,7 @@
 #define GPUKEEPER_SERVER_AGENT_HOOKS_FAST_CHECKPOINT_H_
 
 #include "core/base/owned.h"
-#include "server/agent/hooks/import_table.h"
+#include "core/gate/import_table.h"
 
 namespace gpukeeper::agent {
 

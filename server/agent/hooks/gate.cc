@@ -1,172 +1,207 @@
 #include "server/agent/hooks/gate.h"
 
-#include <sys/ioctl.h>
-
 #include <algorithm>
-#include <array>
 #include <atomic>
 #include <chrono>
 #include <cstdint>
-#include <cstring>
+#include <ranges>
 #include <span>
 #include <thread>
-#include <vector>
 
+#include "core/gate/requests.h"
+#include "server/agent/hooks/accounts.h"
 #include "server/agent/hooks/barrier_flags.h"
-#include "server/agent/hooks/caller.h"
+#include "server/agent/hooks/headroom.h"
+#include "server/agent/hooks/hooks.h"
+#include "server/agent/hooks/request.h"
+#include "server/agent/hooks/sharing.h"
 
 namespace gpukeeper::agent {
 namespace {
 
-// The numbers and layouts are those of NVIDIA's open-gpu-kernel-modules, the same from 535 on.
-constexpr unsigned kNvidiaType = 'F';
-constexpr unsigned kFreeRequest = 0x29;
-constexpr unsigned kControlRequest = 0x2A;
-constexpr unsigned kAllocateRequest = 0x2B;
-constexpr unsigned kDuplicateRequest = 0x34;
-constexpr unsigned kShareRequest = 0x35;
-constexpr unsigned kDmaBufRequest = 0xD9;
-constexpr uint32_t kDeviceMemoryClass = 0x40;
-constexpr uint32_t kNoMemoryStatus = 0x51;
-// The part of a memory allocation's parameters that every driver has.
-constexpr size_t kMemoryParameterBytes = 120;
-// Memory that is exported over NVLink, imported from there, or multicast.
-constexpr std::array<uint32_t, 5> kFabricClasses = {0xE0, 0xF8, 0xF9, 0xFB, 0xFD};
-// To and from a file descriptor.
-constexpr std::array<uint32_t, 2> kExportCommands = {0x3D05, 0x3D0B};
-constexpr std::array<uint32_t, 2> kImportCommands = {0x3D06, 0x3D0C};
+// For an allocation that the driver's own needs may be keeping out for good.
+constexpr std::chrono::seconds kMaxWaitAtEndOfLease{2};
 
-int (*kernel_entry)(int, uint64_t, ...) = nullptr;
+// The daemon lowers a booking within this time, once it has been used or given up.
+constexpr std::chrono::milliseconds kMaxAgeOfBooking{600};
+
+kernel::Entry kernel_entry = nullptr;
 // The client that last allocated device memory. A checkpoint ends by freeing it.
 std::atomic<uint32_t> memory_client = 0;
 // From then until ResetRestoreWait.
 std::atomic<bool> is_checkpointed = false;
-// How it first shared memory.
-std::atomic<const char*> sharing = nullptr;
-// The kernel's handles for this process.
-std::array<std::atomic<uint32_t>, 32> own_clients;
 
-bool IsOwnClient(uint32_t client) {
-  return std::ranges::any_of(own_clients, [&](const auto& known) { return known == client; });
+bool IsSuspending() { return (barrier_flags & kBarrierClosed) != 0; }
+bool IsRestoring() { return is_checkpointed && IsSuspending(); }
+
+bool ShouldRepeat(GpuAccount::Outcome outcome, std::chrono::steady_clock::duration waited) {
+  using enum GpuAccount::Outcome;
+  return outcome == kShouldWait || (outcome == kMayWait && waited < kMaxWaitAtEndOfLease) ||
+         (outcome == kBooked && waited < kMaxAgeOfBooking);
 }
 
-void NoteOwnClient(uint32_t client) {
-  if (IsOwnClient(client)) return;
-  for (std::atomic<uint32_t>& known : own_clients) {
-    uint32_t found = 0;
-    if (known.compare_exchange_strong(found, client) || found == client) return;
+void CountWait(const GpuAccount& account) {
+  if (!account.leases().empty()) ++account.leases().back().ledger().data().waits;
+}
+
+// Empty for a device that the gate does not know.
+std::optional<int> AllocateMemory(const KernelRequest& request,
+                                  kernel::AllocateRequest& allocation) {
+  auto& parameters = *static_cast<kernel::MemoryParameters*>(allocation.parameters);
+  const kernel::AllocateRequest asked = allocation;
+  const kernel::MemoryParameters asked_parameters = parameters;
+  const uint64_t step = std::max<uint64_t>(parameters.alignment, 1);
+  int result = 0;
+  const auto send = [&]() -> std::optional<uint64_t> {
+    allocation = asked;
+    parameters = asked_parameters;
+    result = request.Send();
+    if (result == 0 && allocation.status == kernel::kNoMemory) return std::nullopt;
+    return result == 0 && allocation.status == 0 ? parameters.size : 0;
+  };
+
+  Accounts& accounts = Accounts::Get();
+  const auto began = std::chrono::steady_clock::now();
+  for (bool has_waited = false;; has_waited = true) {
+    std::unique_lock lock(accounts.mutex);
+    auto* gpu = accounts.Find(asked.client, asked.parent);
+    if (gpu == nullptr) return std::nullopt;
+    GpuAccount& account = gpu->second;
+    // All GPUs share one set of handles.
+    for (GpuAccount& other : accounts.gpus | std::views::values) {
+      if (&other != &account && other.Keeps(asked.handle)) other.FlushFreed();
+    }
+    const bool awaits_leases = accounts.awaits_leases;
+    const GpuAccount::Outcome outcome = account.Allocate(
+        {.device = *account.Find(asked.client, asked.parent),
+         .piece = {asked.handle, SaturatingAdd(asked_parameters.size, step - 1) / step * step},
+         .booked_bytes = accounts.BookedBytes(gpu->first),
+         .is_exempt = IsSuspending(),
+         .send = send});
+    accounts.SettleSoon();
+    if (outcome == GpuAccount::Outcome::kDone) return result;
+    if (!ShouldRepeat(outcome, std::chrono::steady_clock::now() - began) && !awaits_leases &&
+        !IsRestoring()) {
+      allocation.status = kernel::kNoMemory;
+      return 0;
+    }
+    if (!has_waited && outcome != GpuAccount::Outcome::kBooked) CountWait(account);
+    lock.unlock();
+    std::this_thread::sleep_for(kRoomPollPeriod);
   }
 }
 
-void ForgetOwnClient(uint32_t client) {
-  for (std::atomic<uint32_t>& known : own_clients) {
-    uint32_t expected = client;
-    known.compare_exchange_strong(expected, 0);
+int FreeObject(const KernelRequest& request, kernel::FreeRequest& freed) {
+  Accounts& accounts = Accounts::Get();
+  const std::scoped_lock lock(accounts.mutex);
+  const bool is_checkpoint = IsSuspending() && freed.handle == memory_client;
+  accounts.SettleSoon();
+  for (GpuAccount& account : accounts.gpus | std::views::values) {
+    if (account.Free(freed.client, freed.handle)) {
+      freed.status = 0;
+      return 0;
+    }
+    account.Close(freed.client, freed.handle, is_checkpoint);
+  }
+  if (is_checkpoint) is_checkpointed = true;
+  return request.Send();
+}
+
+void OpenDevice(const KernelRequest& request, const kernel::AllocateRequest& subdevice) {
+  const KernelDevice device{kernel_entry, request.file, subdevice.client, subdevice.parent,
+                            subdevice.handle};
+  const std::optional<std::string> uuid = device.ReadUuid();
+  Accounts& accounts = Accounts::Get();
+  const std::scoped_lock lock(accounts.mutex);
+  if (uuid) accounts.gpus[*uuid].Open(device);
+  accounts.SettleSoon();
+}
+
+void ShowLimit(const kernel::ControlRequest& control) {
+  using kernel::MemoryFigures;
+  KernelDevice::NoteLengthOfFigures(control.size);
+  auto* count = static_cast<uint32_t*>(control.parameters);
+  if (IsSuspending() || control.size < sizeof *count + *count * sizeof(MemoryFigures::Figure))
+    return;
+  const std::span figures(reinterpret_cast<MemoryFigures::Figure*>(count + 1), *count);
+  Accounts& accounts = Accounts::Get();
+  const std::scoped_lock lock(accounts.mutex);
+  auto* gpu = accounts.Find(control.client, control.handle);
+  for (auto& [index, kib] : figures) {
+    if (gpu == nullptr || (index != MemoryFigures::kTotal && index != MemoryFigures::kFree))
+      continue;
+    const GpuAccount::Figures shown =
+        gpu->second.Show({kib * kKiB, kib * kKiB}, accounts.BookedBytes(gpu->first));
+    kib = (index == MemoryFigures::kTotal ? shown.total_bytes : shown.free_bytes) / kKiB;
   }
 }
 
-// A request has at least four `words`, of which the first is the caller's client.
-const char* SharingIn(unsigned number, std::span<const uint32_t> words) {
-  switch (number) {
-    case kShareRequest:
-      return "exported GPU memory through CUDA IPC";
-    case kDuplicateRequest:
-      if (words[3] == words[0] || IsOwnClient(words[3])) return nullptr;
-      return "imported GPU memory through CUDA IPC";
-    case kDmaBufRequest:
-      return "exported GPU memory to another device";
-    case kAllocateRequest:
-      return std::ranges::contains(kFabricClasses, words[3]) ? "shared GPU memory over NVLink"
-                                                             : nullptr;
-    case kControlRequest:
-      if (std::ranges::contains(kExportCommands, words[2]))
-        return "exported GPU memory as a file descriptor";
-      if (std::ranges::contains(kImportCommands, words[2]))
-        return "imported GPU memory from a file descriptor";
-      return nullptr;
-    default:
-      return nullptr;
+// Each context maps one such page for itself. Anything more is the job's managed memory.
+void NoteManagedRange(const kernel::ManagedRangeRequest& range) {
+  static size_t pages_of_contexts = 0;
+  Accounts& accounts = Accounts::Get();
+  const std::scoped_lock lock(accounts.mutex);
+  const size_t gpus_in_use = std::ranges::count_if(
+      accounts.gpus, [](const auto& gpu) { return gpu.second.used_bytes() > 0; });
+  if (range.bytes == kDevicePageBytes && ++pages_of_contexts <= gpus_in_use) return;
+  accounts.has_managed_memory = true;
+  accounts.Settle();
+}
+
+int Dispatch(const KernelRequest& request) {
+  if (auto* freed = request.As<kernel::FreeRequest>()) return FreeObject(request, *freed);
+  auto* allocation = request.As<kernel::AllocateRequest>();
+  if (allocation && allocation->object_class == kernel::kMemoryClass && allocation->parameters) {
+    memory_client = allocation->client;
+    if (const std::optional<int> result = AllocateMemory(request, *allocation)) return *result;
   }
+  const auto* control = request.As<kernel::ControlRequest>();
+  const bool reads_figures =
+      control != nullptr && control->command == kernel::MemoryFigures::kCommand;
+  const int result = reads_figures ? request.Send() : SendOther(request, IsRestoring());
+  if (result != 0 || (!request.words().empty() && request.status() != 0)) return result;
+  if (reads_figures) ShowLimit(*control);
+  if (allocation && allocation->object_class == kernel::kSubdeviceClass)
+    OpenDevice(request, *allocation);
+  if (request.code == kernel::ManagedRangeRequest::kCode && !IsSuspending())
+    NoteManagedRange(*static_cast<const kernel::ManagedRangeRequest*>(request.argument));
+  return result;
 }
 
-// It comes last, except in the longer form of an allocation.
-uint32_t StatusOf(unsigned number, std::span<const uint32_t> words) {
-  return number == kAllocateRequest && words.size() == 12 ? words[10] : words.back();
-}
-
-bool IsDriversThread() {
-  const Caller* caller = Caller::Current();
-  return caller != nullptr && caller->role == Caller::Role::kExempt;
-}
-
-void Observe(unsigned number, std::span<const uint32_t> words) {
+int PassGate(int file, uint64_t code, void* argument) {
+  if (argument == nullptr || IsForkedChild()) return kernel_entry(file, code, argument);
+  const KernelRequest request{kernel_entry, file, code, argument};
+  const int result = Dispatch(request);
   // A request that the kernel has refused, such as a probe for a feature, shares nothing.
-  if (StatusOf(number, words) != 0) return;
-  if (number == kFreeRequest && words[2] == words[0]) {
-    ForgetOwnClient(words[0]);
-    if (words[0] == memory_client && (barrier_flags & kBarrierClosed) != 0) is_checkpointed = true;
-  }
-  if (number == kAllocateRequest) {
-    NoteOwnClient(words[0]);
-    if (words[3] == kDeviceMemoryClass) memory_client = words[0];
-  }
-  const char* how = SharingIn(number, words);
-
-  // What the driver's own threads do, as in a checkpoint, is not the job's sharing.
-  if (how == nullptr || IsDriversThread()) return;
-  const char* none = nullptr;
-  sharing.compare_exchange_strong(none, how);
-}
-
-// What a request points to, as far as its size is known.
-std::span<std::byte> ParametersOf(unsigned number, std::span<const uint32_t> words) {
-  size_t size = 0;
-  if (number == kControlRequest && words.size() == 8) size = words[6];
-  if (number == kAllocateRequest && words.size() >= 8 && words[3] == kDeviceMemoryClass)
-    size = kMemoryParameterBytes;
-  std::byte* start = nullptr;
-  if (size > 0) std::memcpy(static_cast<void*>(&start), &words[4], sizeof start);
-  return {start, start != nullptr ? size : 0};
-}
-
-int RepeatUntilThereIsRoom(int file, uint64_t request, std::span<uint32_t> words) {
-  // The kernel overwrites parts of a request that it refuses.
-  const std::span<std::byte> parameters = ParametersOf(_IOC_NR(request), words);
-  const std::vector<uint32_t> asked(words.begin(), words.end());
-  const std::vector<std::byte> asked_parameters(parameters.begin(), parameters.end());
-  while (true) {
-    const int result = kernel_entry(file, request, words.data());
-    if (result != 0 || StatusOf(_IOC_NR(request), words) != kNoMemoryStatus) return result;
-    std::this_thread::sleep_for(std::chrono::milliseconds(5));
-    std::ranges::copy(asked, words.begin());
-    std::ranges::copy(asked_parameters, parameters.begin());
-  }
-}
-
-int PassGate(int file, uint64_t request, void* argument) {
-  const std::span words(static_cast<uint32_t*>(argument), _IOC_SIZE(request) / sizeof(uint32_t));
-  if (_IOC_TYPE(request) != kNvidiaType || words.size() < 4 || argument == nullptr)
-    return kernel_entry(file, request, argument);
-  const unsigned number = _IOC_NR(request);
-  const bool may_wait = is_checkpointed && (barrier_flags & kBarrierClosed) != 0 &&
-                        (number == kAllocateRequest || number == kControlRequest);
-  const int result = may_wait ? RepeatUntilThereIsRoom(file, request, words)
-                              : kernel_entry(file, request, argument);
-  if (result == 0) Observe(number, words);
+  if (result == 0 && !request.words().empty() && request.status() == 0)
+    WatchForSharing(_IOC_NR(code), request.words());
   return result;
 }
 
 }  // namespace
 
 void InstallGate(const ImportTable& imports) {
-  kernel_entry = reinterpret_cast<decltype(kernel_entry)>(imports.Target("ioctl"));
-  if (kernel_entry != nullptr) imports.Rebind("ioctl", reinterpret_cast<void*>(PassGate));
+  kernel_entry = reinterpret_cast<kernel::Entry>(imports.Target("ioctl"));
+  if (kernel_entry != nullptr && !imports.Rebind("ioctl", reinterpret_cast<void*>(PassGate)))
+    kernel_entry = nullptr;
 }
+
+bool HasGate() { return kernel_entry != nullptr; }
 
 void ResetRestoreWait() { is_checkpointed = false; }
 
+void OnSuspensionEnded() {
+  Accounts& accounts = Accounts::Get();
+  const std::scoped_lock lock(accounts.mutex);
+  Accounts::BeforeFilesChange();
+  for (GpuAccount& account : accounts.gpus | std::views::values)
+    account.EndRestore(/*is_running=*/true);
+  accounts.OnFilesChanged();
+  accounts.Settle();
+}
+
 Result<> CheckSharesNoMemory() {
-  if (const char* how = sharing) {
+  if (const char* how = HowMemoryIsShared()) {
     return Fail(Reason::kNotSuspendable,
                 "The process has {}. Suspending it could harm it, or whoever shares that memory.",
                 how);

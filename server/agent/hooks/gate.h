@@ -2,19 +2,26 @@
 #define GPUKEEPER_SERVER_AGENT_HOOKS_GATE_H_
 
 #include "core/base/error.h"
-#include "server/agent/hooks/import_table.h"
+#include "core/gate/import_table.h"
 
-// The gate sees the driver's requests to the kernel. From them it knows whether the process has
-// ever shared GPU memory with another. And where a restore finds the GPU full, which would lose the
-// process, the gate repeats the request until there is room.
+// The gate sees the driver's requests to the kernel. It counts the process's device memory, refuses
+// what is past its limit, and releases its lease's hold as it allocates. Where a lease's memory or
+// a restore's has been taken, it repeats the request until there is room. It also sees whether the
+// process has ever shared memory with another.
 
 namespace gpukeeper::agent {
 
 // Call once.
 void InstallGate(const ImportTable& imports);
 
+// False if this driver's imports could not be rebound.
+bool HasGate();
+
 // Call before each checkpoint, whose own requests must not wait for room.
 void ResetRestoreWait();
+
+// Call once the process runs again, or its suspension has been called off.
+void OnSuspensionEnded();
 
 // For a process that has a context. Fails with kNotSuspendable if it has exported or imported
 // memory, or if the gate has not seen it allocate and so might have missed that too.

@@ -1,7 +1,7 @@
 #ifndef GPUKEEPER_SERVER_AGENT_HOOKS_SECTION_HOOKS_H_
 #define GPUKEEPER_SERVER_AGENT_HOOKS_SECTION_HOOKS_H_
 
-#include "server/agent/hooks/import_table.h"
+#include "core/gate/import_table.h"
 
 namespace gpukeeper::agent {
 

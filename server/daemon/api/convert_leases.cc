@@ -15,7 +15,29 @@ constexpr int kMaxToSuspend = 64;
 // More than any device has, and far from where sums overflow.
 constexpr uint64_t kLargestLease = uint64_t{1} << 50;
 
+Result<> CheckLeaseBytes(std::string_view field, uint64_t bytes) {
+  if (bytes > 0 && bytes <= kLargestLease) return {};
+  return Fail(Reason::kInvalidArgument, "{} must be from 1 to {}, but is {}.", field, kLargestLease,
+              bytes);
+}
+
 }  // namespace
+
+Result<LeaseResizer::Request> FromProto(const std::string& id,
+                                        const v1::UpdateLeaseRequest& request) {
+  LeaseResizer::Request resize{id};
+  if (request.has_size_bytes()) {
+    GK_TRY(CheckLeaseBytes("size_bytes", request.size_bytes()));
+    resize.size_bytes = request.size_bytes();
+  }
+  if (request.has_limit_bytes()) {
+    if (request.limit_bytes() != kNoLimit)
+      GK_TRY(CheckLeaseBytes("limit_bytes", request.limit_bytes()));
+    resize.limit_bytes = request.limit_bytes();
+  }
+  if (resize.size_bytes || resize.limit_bytes || !request.holder_process().empty()) return resize;
+  return Fail(Reason::kInvalidArgument, "Give size_bytes, limit_bytes or holder_process.");
+}
 
 v1::Lease ToProto(const LeaseRecord& lease) {
   v1::Lease out;
@@ -23,6 +45,7 @@ v1::Lease ToProto(const LeaseRecord& lease) {
   out.set_state(Numbered(lease.state, v1::Lease::State_MAX));
   out.set_device(FormatName(kDeviceForm, {lease.gpu}));
   out.set_size_bytes(lease.size_bytes);
+  out.set_limit_bytes(lease.limit_bytes);
   *out.mutable_ttl() = ToProto(lease.ttl);
   if (lease.holder.process) out.mutable_holder()->set_process(NameOf(*lease.holder.process));
   if (!lease.holder.pod_uid.empty()) out.mutable_holder()->set_pod_uid(lease.holder.pod_uid);
@@ -55,13 +78,15 @@ Result<Holder> FromProto(const v1::Holder& holder) {
 
 Result<LeaseRequest> FromProto(const v1::Lease& lease,
                                const google::protobuf::RepeatedPtrField<std::string>& may_suspend) {
-  if (lease.size_bytes() == 0 || lease.size_bytes() > kLargestLease) {
-    return Fail(Reason::kInvalidArgument, "lease.size_bytes must be from 1 to {}, but is {}.",
-                kLargestLease, lease.size_bytes());
-  }
+  GK_TRY(CheckLeaseBytes("lease.size_bytes", lease.size_bytes()));
+  const uint64_t limit_bytes = lease.has_limit_bytes() ? lease.limit_bytes() : lease.size_bytes();
+  if (limit_bytes != kNoLimit) GK_TRY(CheckLeaseBytes("lease.limit_bytes", limit_bytes));
+  GK_TRY(CheckLimit(lease.size_bytes(), limit_bytes));
   if (may_suspend.size() > kMaxToSuspend)
     return Fail(Reason::kInvalidArgument, "may_suspend takes {} names at most.", kMaxToSuspend);
-  LeaseRequest request{.size_bytes = lease.size_bytes(), .ttl = std::chrono::seconds(60)};
+  LeaseRequest request{.size_bytes = lease.size_bytes(),
+                       .limit_bytes = limit_bytes,
+                       .ttl = std::chrono::seconds(60)};
   if (lease.has_ttl()) {
     GK_ASSIGN(request.ttl, DurationWithin("lease.ttl", lease.ttl(), std::chrono::seconds(1),
                                           std::chrono::hours(24)));

@@ -5,6 +5,7 @@
 
 #include "gpukeeper/v1/lease_service.pb.h"
 #include "server/daemon/memory/lease_request.h"
+#include "server/daemon/memory/lease_resizer.h"
 
 namespace gpukeeper {
 
@@ -13,6 +14,9 @@ v1::Lease ToProto(const LeaseRecord& lease);
 
 // The process is as the caller named it, perhaps without its start.
 Result<Holder> FromProto(const v1::Holder& holder);
+
+Result<LeaseResizer::Request> FromProto(const std::string& id,
+                                        const v1::UpdateLeaseRequest& request);
 
 // Leaves the ids and the devices for the caller.
 Result<LeaseRequest> FromProto(const v1::Lease& lease,

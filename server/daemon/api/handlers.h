@@ -17,6 +17,7 @@
 #include "server/daemon/memory/admission.h"
 #include "server/daemon/memory/holders.h"
 #include "server/daemon/memory/lease_manager.h"
+#include "server/daemon/memory/lease_resizer.h"
 #include "server/daemon/memory/lease_table.h"
 #include "server/daemon/observe/counters.h"
 #include "server/daemon/observe/event_log.h"
@@ -39,10 +40,12 @@ void AddContextHandlers(Router& router, Inventory& inventory, ContextRegistry& c
 void AddPoolHandlers(Router& router, Counters& counters, const TargetResolver& targets);
 void AddBufferHandlers(Router& router, Inventory& inventory, const TargetResolver& targets);
 void AddProcessHandlers(Router& router, Loop& loop, Inventory& inventory, const Agents& agents,
-                        const ProcessTable& processes, Counters& counters, Suspender& suspender);
+                        const ProcessTable& processes, const Records& records, const Holds& holds,
+                        Counters& counters, Suspender& suspender);
 void AddLeaseHandlers(Router& router, Loop& loop, Inventory& inventory, Admission& admission,
-                      Records& records, ProcReader& proc, LeaseTable& lease_table,
-                      LeaseManager& lease_manager, HolderFinder& holders);
+                      Records& records, ProcReader& proc, const Holds& holds,
+                      LeaseTable& lease_table, LeaseManager& lease_manager, LeaseResizer& resizer,
+                      HolderFinder& holders);
 
 }  // namespace gpukeeper
 

@@ -9,6 +9,7 @@
 #include "server/daemon/api/convert.h"
 #include "server/daemon/api/convert_leases.h"
 #include "server/daemon/api/handlers.h"
+#include "server/daemon/memory/enforcement.h"
 #include "server/daemon/memory/holders.h"
 #include "server/daemon/memory/lease_manager.h"
 #include "server/daemon/runtime/shared_future.h"
@@ -52,6 +53,11 @@ struct LeaseHandlers {
   v1::Lease WithExpiry(const LeaseRecord& lease) const {
     v1::Lease out = ToProto(lease);
     *out.mutable_expire_time() = ToProto(WallTimeOf(lease_table.ExpiryOf(lease)));
+    const Enforcement enforcement = ReadEnforcement(lease, holds);
+    out.set_held_bytes(enforcement.held_bytes);
+    out.set_refused_allocations(enforcement.refusals);
+    out.set_delayed_allocations(enforcement.waits);
+    out.set_unenforced_reason(enforcement.gap);
     return out;
   }
 
@@ -153,6 +159,30 @@ struct LeaseHandlers {
     co_return response;
   }
 
+  Async<v1::Lease> UpdateLease(const Call& call, const v1::UpdateLeaseRequest& request) const {
+    GK_CO_ASSIGN(LeaseRecord lease, FindLease(request.name()));
+    GK_CO_ASSIGN(const LeaseResizer::Request resize, FromProto(lease.id, request));
+    Holder holder;
+    if (!request.holder_process().empty()) {
+      GK_CO_ASSIGN(holder.process, ParseProcess("holder_process", request.holder_process()));
+      GK_CO_ASSIGN(holder, co_await Resolve(holder));
+    }
+    const bool resizes = resize.size_bytes || resize.limit_bytes;
+    if (request.validate_only()) {
+      GK_CO_ASSIGN(lease, co_await resizer.Check(resize, call.deadline));
+      if (holder.process) lease.holder.process = holder.process;
+      co_return WithExpiry(lease);
+    }
+    GK_CO_TRY(CheckNotFailed(lease));
+    if (resizes) GK_CO_TRY(co_await resizer.Run(resize, call.deadline));
+    if (holder.process)
+      lease_table.Change(lease,
+                         [&](LeaseRecord& changed) { changed.holder.process = holder.process; });
+    GK_CO_TRY(co_await records.Saved().Wait(call.deadline));
+    GK_CO_ASSIGN(lease, lease_table.Find(lease.id));
+    co_return WithExpiry(lease);
+  }
+
   Async<v1::RenewLeaseResponse> RenewLease(const Call& /*call*/,
                                            const v1::RenewLeaseRequest& request) const {
     GK_CO_ASSIGN(const LeaseRecord lease, FindLease(request.name()));
@@ -192,20 +222,24 @@ struct LeaseHandlers {
   Admission& admission;
   Records& records;
   ProcReader& proc;
+  const Holds& holds;
   LeaseTable& lease_table;
   LeaseManager& lease_manager;
+  LeaseResizer& resizer;
   HolderFinder& holders;
 };
 
 }  // namespace
 
 void AddLeaseHandlers(Router& router, Loop& loop, Inventory& inventory, Admission& admission,
-                      Records& records, ProcReader& proc, LeaseTable& lease_table,
-                      LeaseManager& lease_manager, HolderFinder& holders) {
+                      Records& records, ProcReader& proc, const Holds& holds,
+                      LeaseTable& lease_table, LeaseManager& lease_manager, LeaseResizer& resizer,
+                      HolderFinder& holders) {
   using Self = LeaseHandlers;
-  router.Add(Self{loop, inventory, admission, records, proc, lease_table, lease_manager, holders},
+  router.Add(Self{loop, inventory, admission, records, proc, holds, lease_table, lease_manager,
+                  resizer, holders},
              &Self::CreateLease, &Self::BatchCreateLeases, &Self::GetLease, &Self::ListLeases,
-             &Self::RenewLease, &Self::ClaimLease, &Self::DeleteLease);
+             &Self::UpdateLease, &Self::RenewLease, &Self::ClaimLease, &Self::DeleteLease);
 }
 
 }  // namespace gpukeeper

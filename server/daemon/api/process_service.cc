@@ -5,6 +5,7 @@
 #include "server/daemon/api/convert_processes.h"
 #include "server/daemon/api/handlers.h"
 #include "server/daemon/jobs/suspender.h"
+#include "server/daemon/memory/enforcement.h"
 #include "server/daemon/observe/counters.h"
 
 namespace gpukeeper {
@@ -70,6 +71,18 @@ struct ProcessHandlers {
     co_return ToProto(ProcessStatus{.identity = {key}, .error = process.error()});
   }
 
+  void AddHolds(const std::string& gpu, v1::DeviceUsage& usage) const {
+    for (const LeaseRecord* lease : records.LeasesOn(gpu)) {
+      const uint64_t bytes = ReadEnforcement(*lease, holds).held_bytes;
+      if (bytes == 0 || lease->tentative) continue;
+      v1::DeviceUsage::Hold& hold = *usage.add_holds();
+      hold.set_lease(FormatName(kLeaseForm, {lease->id}));
+      hold.set_held_bytes(bytes);
+      if (usage.has_unattributed_bytes())
+        usage.set_unattributed_bytes(SaturatingSubtract(usage.unattributed_bytes(), bytes));
+    }
+  }
+
   Async<v1::ListProcessesResponse> ListProcesses(const Call& /*call*/,
                                                  const v1::ListProcessesRequest& request) const {
     std::string gpu;
@@ -77,7 +90,10 @@ struct ProcessHandlers {
       GK_CO_ASSIGN(gpu, co_await ResolveDevices(inventory, "device", request.device()));
     }
     GK_CO_ASSIGN(const ProcessList list, co_await processes.List(gpu, ProcReader::Lane::kViewers));
-    co_return ToProto(list);
+    v1::ListProcessesResponse response = ToProto(list);
+    for (int i = 0; i < response.devices_size(); ++i)
+      AddHolds(list.gpus[i].gpu, *response.mutable_devices(i));
+    co_return response;
   }
 
   Async<v1::Process> GetProcess(const Call& /*call*/, const v1::GetProcessRequest& request) const {
@@ -128,6 +144,8 @@ struct ProcessHandlers {
   Inventory& inventory;
   const Agents& agents;
   const ProcessTable& processes;
+  const Records& records;
+  const Holds& holds;
   Counters& counters;
   Suspender& suspender;
 };
@@ -135,10 +153,12 @@ struct ProcessHandlers {
 }  // namespace
 
 void AddProcessHandlers(Router& router, Loop& loop, Inventory& inventory, const Agents& agents,
-                        const ProcessTable& processes, Counters& counters, Suspender& suspender) {
+                        const ProcessTable& processes, const Records& records, const Holds& holds,
+                        Counters& counters, Suspender& suspender) {
   using Self = ProcessHandlers;
-  router.Add(Self{loop, inventory, agents, processes, counters, suspender}, &Self::ListProcesses,
-             &Self::GetProcess, &Self::ReclaimMemory, &Self::SuspendProcess, &Self::ResumeProcess);
+  router.Add(Self{loop, inventory, agents, processes, records, holds, counters, suspender},
+             &Self::ListProcesses, &Self::GetProcess, &Self::ReclaimMemory, &Self::SuspendProcess,
+             &Self::ResumeProcess);
 }
 
 }  // namespace gpukeeper

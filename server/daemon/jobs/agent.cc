@@ -19,6 +19,7 @@ Agent::Agent(Loop& loop, const Inventory& inventory, const Records& records, Pro
       channel_(std::move(channel)),
       release_(Printable(hello.release, kMaxTextBytes)),
       has_barrier_(hello.has_barrier),
+      has_gate_(hello.has_gate),
       permissions_(
           Permissions::Parse(std::string_view(hello.allow).substr(0, wire::kMaxAllowBytes))) {
   for (std::string& word : permissions_.unknown) word = Printable(word, kMaxTextBytes);
@@ -72,7 +73,7 @@ std::unexpected<Error> Agent::Unresponsive() const {
 Async<wire::AnswerUnion> Agent::Send(std::string device, wire::CallUnion call, Deadline deadline) {
   const wire::PrepareSuspendT* prepare = call.AsPrepareSuspend();
   const bool precedes_lock = prepare != nullptr && !prepare->dry_run;
-  if (frozen() && !precedes_lock && !call.AsDescribeActivity())
+  if (frozen() && !precedes_lock && !call.AsDescribeActivity() && !call.AsSyncLeases())
     co_return FailWithSuspended(key_.pid);
   if (channel_->delay() >= kTimeout) co_return Unresponsive();
   Result<wire::AnswerUnion> answer =

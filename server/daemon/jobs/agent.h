@@ -31,6 +31,8 @@ class Agent final : public Peer, public std::enable_shared_from_this<Agent> {
 
   // False for an agent of a release that had none.
   bool has_barrier() const { return has_barrier_; }
+  // Whether it has asked for its leases, and so keeps their limits and holds.
+  bool has_gate() const { return has_gate_; }
   // While its process may be locked, calls that would reach the driver fail with kSuspended and
   // are not sent.
   bool frozen() const;
@@ -69,6 +71,7 @@ class Agent final : public Peer, public std::enable_shared_from_this<Agent> {
   std::shared_ptr<Channel> channel_;
   std::string release_;
   bool has_barrier_;
+  bool has_gate_;
   Permissions permissions_;
   std::set<std::string> lease_tokens_;
   SingleFlight<WorkloadInfo> describing_{*loop_};

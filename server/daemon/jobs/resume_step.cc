@@ -62,8 +62,18 @@ Async<> ResumeStep::Run(ProcessKey process, CheckWanted check_wanted) {
     SetState(process, kSuspended, fits.error());
     co_return fits;
   }
-  // If a program takes the room from here on, the restore waits at the agent's gate.
-  GK_CO_TRY(co_await driver.Take(cuda::CheckpointStep::kResume));
+  {
+    const Result<Cleanup> hold = co_await admission_->HoldForRestore(suspension);
+    if (!hold && hold.error().reason == Reason::kOutOfMemory) {
+      const Result<> refused = Fail(
+          Reason::kOutOfMemory,
+          "Process {} stays suspended: others have just taken memory that it needs.", process.pid);
+      SetState(process, kSuspended, refused.error());
+      co_return refused;
+    }
+    // If a program takes any of the room from here on, the restore waits at the agent's gate.
+    GK_CO_TRY(co_await driver.Take(cuda::CheckpointStep::kResume));
+  }
   lock.clear();
   co_await table_->End(process);
   co_return Result<>();

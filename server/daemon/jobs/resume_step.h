@@ -17,6 +17,9 @@ class ResumeAdmission {
   virtual ~ResumeAdmission() = default;
   // Fails, with the shortage if that is why, unless the process fits. Returns the GPU's free bytes.
   virtual Async<uint64_t> CheckRoomToResume(SuspensionRecord suspension) = 0;
+  // Holds the process's memory, as far as it can, and gives the hold to its agent. It ends with the
+  // result. The caller has the GPU's lock. Fails with kOutOfMemory if the room has gone.
+  virtual Async<Cleanup> HoldForRestore(SuspensionRecord suspension) = 0;
   // Whoever grants a lease or restores a process holds the GPU's lock from the reading until the
   // memory is taken, so that nobody else counts on the same bytes.
   virtual GpuLocks& locks() = 0;

@@ -84,16 +84,6 @@ Result<std::pair<std::string, uint64_t>> SoleGpuOf(const ProcessStatus& process)
 
 }  // namespace
 
-Async<> SuspendStep::CheckFitsBack(std::string uuid, uint64_t bytes) const {
-  GK_CO_ASSIGN(const std::shared_ptr<Gpu> gpu, co_await inventory_->Find(std::move(uuid)));
-  GK_CO_ASSIGN(const nvml::Memory memory, co_await gpu->ReadMemory());
-  if (bytes + kResumeMargin <= memory.free_bytes + memory.used_bytes) co_return Result<>();
-  co_return Fail(Reason::kNotSuspendable,
-                 "The process could never be resumed: its {} leave the GPU less than the margin of "
-                 "{}.",
-                 FormatBytes(bytes), FormatBytes(kResumeMargin));
-}
-
 void SuspendStep::SetFrozen(const Attempt& attempt, bool frozen, uint64_t bytes) {
   table_->Change(attempt.process, [&](SuspensionRecord& suspension) {
     suspension.frozen = frozen;
@@ -228,7 +218,7 @@ Async<SuspendStep::Candidate> SuspendStep::Examine(ProcessKey process, Checkpoin
       candidate.gpu, wire::PrepareSuspendT{.bytes = live_bytes, .dry_run = true},
       Clock::now() + Agent::kTimeout));
   GK_CO_TRY(CheckHostCanTake(process, live_bytes));
-  GK_CO_TRY(co_await CheckFitsBack(candidate.gpu, live_bytes));
+
   GK_CO_TRY(co_await CheckDriverAgrees(driver));
   co_return candidate;
 }

@@ -17,9 +17,6 @@
 
 namespace gpukeeper {
 
-// A restore that does not fit loses the process, so it needs this much more than the process had.
-inline constexpr uint64_t kResumeMargin = 128 * kMiB;
-
 struct SuspendOptions {
   std::optional<std::chrono::nanoseconds> max_duration;
   std::chrono::milliseconds lock_timeout = std::chrono::seconds(10);
@@ -78,7 +75,7 @@ class SuspendStep {
 
   // These change nothing.
   Async<Candidate> Examine(ProcessKey process, Checkpointer& driver) const;
-  Async<> CheckFitsBack(std::string uuid, uint64_t bytes) const;
+
   // Both count the other suspensions that are under way.
   Result<> CheckHostCanTake(const ProcessKey& process, uint64_t bytes) const;
   Async<> CheckPodCanTake(const Attempt& attempt, uint64_t bytes) const;

@@ -69,6 +69,7 @@ Async<MemorySnapshot> Admission::ReadSnapshot(std::string gpu) {
   GK_CO_ASSIGN(MemorySnapshot snapshot, co_await snapshot_reader_.ReadSnapshot(
                                             found, SnapshotReader::ListProcesses::kAlways));
   snapshot.own_bytes = own.KeptBytes(cursor);
+  holds_->SetBooked(gpu, snapshot.booked_bytes);
   co_return snapshot;
 }
 
@@ -90,9 +91,8 @@ Async<uint64_t> Admission::CheckRoomToResume(SuspensionRecord suspension) {
   if (const Shortage shortage = snapshot.ToResume(suspension.process);
       shortage.shortfall_bytes > 0) {
     co_return FailWithShortage(
-        shortage, std::format("Process {} stays suspended: it needs its {} and a margin of {}",
-                              suspension.process.pid, FormatBytes(suspension.size_bytes),
-                              FormatBytes(kResumeMargin)));
+        shortage, std::format("Process {} stays suspended: it needs {}", suspension.process.pid,
+                              FormatBytes(suspension.size_bytes + suspension.margin_bytes())));
   }
   // A restore makes a context, and fails where the compute mode forbids one.
   GK_CO_ASSIGN(const std::shared_ptr<Gpu> gpu, co_await inventory_->Find(suspension.gpu));
@@ -106,6 +106,26 @@ Async<uint64_t> Admission::CheckRoomToResume(SuspensionRecord suspension) {
                    "The compute mode of GPU {} admits no further process.", gpu->label());
   }
   co_return snapshot.memory.free_bytes;
+}
+
+Async<Cleanup> Admission::HoldForRestore(SuspensionRecord suspension) {
+  GK_CO_ASSIGN(const MemorySnapshot snapshot, co_await ReadSnapshot(suspension.gpu));
+  // A lease that has other processes still holds this one's memory.
+  const bool is_held = std::ranges::any_of(snapshot.leases, [&](const LeaseRecord& lease) {
+    const std::shared_ptr<const Hold> hold = holds_->Find(lease);
+    return hold && lease.members.contains(suspension.process) && hold->ledger.HoldBytes() > 0;
+  });
+  if (is_held || !suspension.has_gate) co_return Cleanup();
+  const LeaseRecord lease = LeaseForRestore(suspension);
+  if (snapshot.memory.free_bytes < suspension.size_bytes)
+    co_return Fail(Reason::kOutOfMemory, "The GPU has too little free.");
+  GK_CO_TRY(co_await holds_->Take(lease, snapshot.memory.free_bytes));
+  Cleanup release([this, lease] { holds_->Release(lease); });
+  GK_CO_TRY(co_await holds_->Sync(lease).Wait(kNoDeadline));
+  // Otherwise the restore would wait for its own hold.
+  const std::shared_ptr<const Hold> hold = holds_->Find(lease);
+  if (hold && hold->is_in_pieces() && !hold->ledger.LiveMembers().empty()) co_return release;
+  co_return Cleanup();
 }
 
 bool Admission::IsAllAvailable(const std::string& gpu) const {
@@ -132,7 +152,8 @@ Async<Reservation> Admission::Reserve(std::string gpu, DaemonReservations::Use u
   GK_CO_ASSIGN(const MemorySnapshot snapshot, co_await snapshot_reader_.ReadSnapshot(
                                                   found, SnapshotReader::ListProcesses::kIfNeeded));
   Result<Reservation> reservation =
-      own.Reserve(use, bytes, snapshot.memory, cursor, snapshot.Reserved());
+      own.Reserve(use, bytes, snapshot.memory, cursor,
+                  SaturatingSubtract(snapshot.Reserved(), snapshot.kept_bytes));
   listeners_.Notify();
   co_return reservation;
 }

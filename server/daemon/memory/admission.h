@@ -23,9 +23,10 @@ class Admission final : public AvailableMemory, public ResumeAdmission {
   static constexpr uint64_t kContextBytes = 640 * kMiB;
 
   Admission(Loop& loop, const TimeSource& time, const Inventory& inventory, Records& records,
-            ProcReader& proc)
+            ProcReader& proc, Holds& holds)
       : inventory_(&inventory),
-        snapshot_reader_(time, records, proc),
+        holds_(&holds),
+        snapshot_reader_(time, records, proc, holds),
         availability_(loop),
         lease_use_(loop),
         hear_journal_(records.journal_listeners().Add([this] { listeners_.Notify(); })) {}
@@ -54,7 +55,9 @@ class Admission final : public AvailableMemory, public ResumeAdmission {
   GpuLocks& locks() override { return locks_; }
   Async<uint64_t> CheckRoomToResume(SuspensionRecord suspension) override;
 
-  // With all of the GPU's processes.
+  Async<Cleanup> HoldForRestore(SuspensionRecord suspension) override;
+
+  // With all of the GPU's processes. It brings the GPU's booking up to date for the agents.
   Async<MemorySnapshot> ReadSnapshot(std::string gpu);
 
   // What running holders use, by lease id. Callers share a reading.
@@ -72,6 +75,7 @@ class Admission final : public AvailableMemory, public ResumeAdmission {
   Async<Reservation> Reserve(std::string gpu, DaemonReservations::Use use, uint64_t bytes);
 
   const Inventory* inventory_;
+  Holds* holds_;
   SnapshotReader snapshot_reader_;
   std::map<std::string, DaemonReservations> own_reservations_;
   GpuLocks locks_;

@@ -6,12 +6,12 @@
 #include "core/base/bytes.h"
 #include "core/base/error.h"
 #include "core/base/owned.h"
+#include "core/gate/kernel_device.h"
 #include "core/nvml/readings.h"
 
 namespace gpukeeper {
 
-// The driver takes device memory in whole pages, and a pool grows and shrinks by whole steps.
-inline constexpr uint64_t kDevicePageBytes = 2 * kMiB;
+// A pool grows and shrinks by whole steps.
 inline constexpr uint64_t kPoolGrowthStep = 32 * kMiB;
 
 inline uint64_t RoundUp(uint64_t bytes, uint64_t step) {

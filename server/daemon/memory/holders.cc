@@ -48,13 +48,15 @@ asio::awaitable<std::vector<HolderFinder::Claimant>> HolderFinder::Trace(
   for (const auto& agent : agents) {
     const ProcessAncestry& traced = ancestries[agent->key().pid];
     // A connection can outlast its process.
-    if (traced.key == agent->key()) claimants.push_back({traced, agent->lease_tokens()});
+    if (traced.key == agent->key())
+      claimants.push_back({traced, agent->lease_tokens(), agent->has_gate()});
   }
   co_return claimants;
 }
 
-asio::awaitable<bool> HolderFinder::AddMembers(std::string gpu, std::vector<Claimant> claimants,
-                                               Deadline deadline) {
+asio::awaitable<std::vector<LeaseRecord>> HolderFinder::AddMembers(std::string gpu,
+                                                                   std::vector<Claimant> claimants,
+                                                                   Deadline deadline) {
   const std::vector<const LeaseRecord*> leases = records_->LeasesOn(gpu);
   HolderIndex index;
   std::map<std::string, size_t> by_token;
@@ -63,21 +65,25 @@ asio::awaitable<bool> HolderFinder::AddMembers(std::string gpu, std::vector<Clai
     index.Add(*leases[number]);
   }
   std::set<size_t> met;
-  const auto join = [&](size_t number, const ProcessKey& process) {
+  const auto join = [&](size_t number, const Claimant& claimant) {
     met.insert(number);
-    if (!leases[number]->members.contains(process)) table_->AddMember(*leases[number], process);
+    if (claimant.ancestry.key.start)
+      table_->AddMember(*leases[number], claimant.ancestry.key, claimant.has_gate);
   };
   for (const Claimant& claimant : claimants) {
-    for (const size_t number : index.HeldBy(claimant.ancestry)) join(number, claimant.ancestry.key);
+    for (const size_t number : index.HeldBy(claimant.ancestry)) join(number, claimant);
     for (const std::string& token : claimant.tokens) {
-      if (by_token.contains(token)) join(by_token.at(token), claimant.ancestry.key);
+      if (by_token.contains(token)) join(by_token.at(token), claimant);
     }
   }
+  std::vector<LeaseRecord> held;
+  held.reserve(met.size());
+  for (const size_t number : met) held.push_back(*leases[number]);
   std::vector<SharedFuture<>> releases;
   releases.reserve(met.size());
-  for (const size_t number : met) releases.push_back(table_->Claim(*leases[number]));
+  for (const LeaseRecord& lease : held) releases.push_back(table_->Claim(lease));
   for (const SharedFuture<>& released : releases) std::ignore = co_await released.Wait(deadline);
-  co_return !releases.empty();
+  co_return held;
 }
 
 asio::awaitable<void> HolderFinder::FindOn(const MemorySnapshot& snapshot) {
@@ -90,15 +96,31 @@ asio::awaitable<void> HolderFinder::FindOn(const MemorySnapshot& snapshot) {
 }
 
 Async<> HolderFinder::OnAgent(std::shared_ptr<Agent> agent) {
-  if (records_->journal().leases.empty()) co_return Result<>();
+  // One with a gate has just asked for its leases.
+  if (records_->journal().leases.empty() || agent->has_gate()) co_return Result<>();
   const Deadline deadline = Clock::now() + kWelcomeBudget;
   std::vector<Claimant> claimants = co_await Trace(std::vector(1, agent));
   // A token needs no reading of /proc.
-  if (claimants.empty()) claimants.push_back({{agent->key()}, agent->lease_tokens()});
-  const bool holds = co_await AddMembers("", std::move(claimants), deadline);
+  if (claimants.empty())
+    claimants.push_back({{agent->key()}, agent->lease_tokens(), agent->has_gate()});
+  const std::vector<LeaseRecord> held = co_await AddMembers("", std::move(claimants), deadline);
   // Save the claim first, so that a restart cannot take the job's memory again.
-  if (holds) std::ignore = co_await records_->Saved().Wait(deadline);
+  if (!held.empty()) std::ignore = co_await records_->Saved().Wait(deadline);
   co_return Result<>();
+}
+
+asio::awaitable<std::vector<LeaseRecord>> HolderFinder::OnJoin(pid_t pid,
+                                                               std::set<std::string> tokens) {
+  if (records_->journal().leases.empty()) co_return std::vector<LeaseRecord>();
+  const Deadline deadline = Clock::now() + kWelcomeBudget;
+  std::vector<Claimant> claimants(1, {.tokens = std::move(tokens), .has_gate = true});
+  if (pid != 0) {
+    std::map<pid_t, ProcessAncestry> ancestries = co_await proc_->Trace(std::vector(1, pid));
+    claimants[0].ancestry = ancestries[pid];
+  }
+  const std::vector<LeaseRecord> held = co_await AddMembers("", std::move(claimants), deadline);
+  if (!held.empty()) std::ignore = co_await records_->Saved().Wait(deadline);
+  co_return held;
 }
 
 Async<> HolderFinder::Claim(std::string id, Holder holder, Deadline deadline) {
@@ -107,8 +129,12 @@ Async<> HolderFinder::Claim(std::string id, Holder holder, Deadline deadline) {
   table_->Change(lease, [&](LeaseRecord& changed) {
     if (!holder.pod_uid.empty()) changed.holder.pod_uid = holder.pod_uid;
     if (!changed.holder.process) changed.holder.process = holder.process;
-    if (holder.process) changed.members.insert(*holder.process);
+    if (!holder.process && changed.gated.empty()) changed.ungated.insert(ProcessKey{0});
   });
+  if (holder.process) {
+    const std::shared_ptr<Agent> agent = agents_->Find(*holder.process);
+    table_->AddMember(lease, *holder.process, agent && agent->has_gate());
+  }
   GK_CO_TRY(co_await table_->Claim(lease).Wait(deadline));
   co_return co_await records_->Saved().Wait(deadline);
 }

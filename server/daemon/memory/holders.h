@@ -12,7 +12,7 @@
 
 namespace gpukeeper {
 
-// Finds the processes of leases' holders. Each becomes a member of its lease, which ends the hold.
+// Finds the processes of leases' holders. Each becomes a member of its lease, and claims it.
 class HolderFinder {
  public:
   HolderFinder(Records& records, ProcReader& proc, const Agents& agents, LeaseTable& table)
@@ -22,6 +22,8 @@ class HolderFinder {
   asio::awaitable<void> FindOn(const MemorySnapshot& snapshot);
   // For an agent that has just connected, while its workload's cuInit waits.
   Async<> OnAgent(std::shared_ptr<Agent> agent);
+  // For one that asks for its leases, which this returns, oldest first. The pid is 0 if unknown.
+  asio::awaitable<std::vector<LeaseRecord>> OnJoin(pid_t pid, std::set<std::string> tokens);
   // As ClaimLease. The holder's process has its start time.
   Async<> Claim(std::string id, Holder holder, Deadline deadline);
 
@@ -29,12 +31,14 @@ class HolderFinder {
   struct Claimant {
     ProcessAncestry ancestry;
     std::set<std::string> tokens;
+    bool has_gate = false;
   };
 
   asio::awaitable<std::vector<Claimant>> Trace(std::vector<std::shared_ptr<Agent>> agents);
-  // Returns whether any of them holds a lease.
-  asio::awaitable<bool> AddMembers(std::string gpu, std::vector<Claimant> claimants,
-                                   Deadline deadline);
+  // Returns the leases that they hold, as they were before.
+  asio::awaitable<std::vector<LeaseRecord>> AddMembers(std::string gpu,
+                                                       std::vector<Claimant> claimants,
+                                                       Deadline deadline);
 
   Records* records_;
   ProcReader* proc_;

@@ -7,14 +7,17 @@
 
 namespace gpukeeper {
 
-// A lease's new state, or that its holder uses more than its size.
+// Something that has happened to a lease.
 struct LeaseNotice {
+  // event.proto explains these.
+  enum class Kind { kChanged, kExceeded, kLimitReached, kMemoryTaken, kStrayed, kNotEnforced };
+
   // Without its token.
   LeaseRecord lease;
   // For a lease on a MIG instance, the UUID of its GPU.
   std::string parent;
   std::string message;
-  bool is_excess = false;
+  Kind kind = Kind::kChanged;
 };
 
 }  // namespace gpukeeper

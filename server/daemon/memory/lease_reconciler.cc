@@ -77,7 +77,10 @@ LeaseReconciler::LeaseReconciler(Loop& loop, const TimeSource& time, Records& re
       table_(&table),
       holders_(&holders),
       reconciling_(loop),
-      hear_journal_(records.journal_listeners().Add([this] { ++journal_version_; })),
+      hear_journal_(records.journal_listeners().Add([this] {
+        ++journal_version_;
+        table_->wakeup().Notify();
+      })),
       next_hold_(time.Now() + kAgentGrace) {}
 
 Async<> LeaseReconciler::Run() {
@@ -92,6 +95,8 @@ Async<> LeaseReconciler::Run() {
       if (lease->state != LeaseState::kFailed)
         reconciling_.Join(lease->gpu, [this, gpu = lease->gpu] { return ReconcileIfChanged(gpu); });
     }
+    for (const std::string& gpu : holds_->bookings() | std::views::keys)
+      reconciling_.Join(gpu, [this, gpu] { return ReconcileIfChanged(gpu); });
     co_await Sleep(kPeriodBeforeClaim);
     co_await table_->wakeup().Wait(NextRound());
   }
@@ -99,7 +104,9 @@ Async<> LeaseReconciler::Run() {
 
 Deadline LeaseReconciler::NextRound() const {
   const auto leases = records_->journal().leases | std::views::values;
-  if (leases.empty() && !holds_->has_workers()) return kNoDeadline;
+  if (leases.empty() && !holds_->has_workers() && holds_->bookings().empty() &&
+      records_->journal().suspensions.empty())
+    return kNoDeadline;
   const bool awaits_holder = std::ranges::any_of(leases, [](const LeaseRecord& lease) {
     return lease.state == LeaseState::kHeld && lease.has_holder();
   });
@@ -117,21 +124,26 @@ asio::awaitable<void> LeaseReconciler::Expire() {
   };
   for (const LeaseRecord* lease : records_->LeasesOn("")) {
     if (lease->state == LeaseState::kPending) continue;
-    const bool lives =
-        lease->state != LeaseState::kFailed && !std::ranges::all_of(ProcessesOf(*lease), has_ended);
+    // The ledger also knows processes that are outside the daemon's pid namespace.
+    const std::shared_ptr<const Hold> hold = holds_->Find(*lease);
+    const bool lives = lease->state != LeaseState::kFailed &&
+                       (!std::ranges::all_of(ProcessesOf(*lease), has_ended) ||
+                        (hold && !hold->ledger.LiveMembers().empty()));
     if (!lives && time_->Now() >= table_->ExpiryOf(*lease)) {
       table_->End(*lease, "has expired");
     } else {
-      table_->Change(*lease,
-                     [&](LeaseRecord& changed) { std::erase_if(changed.members, has_ended); });
+      table_->Change(*lease, [&](LeaseRecord& changed) {
+        for (std::set<ProcessKey>* processes : {&changed.members, &changed.gated, &changed.ungated})
+          std::erase_if(*processes, has_ended);
+      });
     }
   }
-  std::erase_if(exceeded_, [&](const std::string& id) { return !table_->Find(id); });
 }
 
 Async<> LeaseReconciler::ReconcileIfChanged(std::string gpu) {
   if (const Result<> exists = inventory_->CheckNotGone(gpu); !exists) {
     FailAllOn(gpu, exists.error());
+    holds_->SetBooked(gpu, 0);
     observed_.erase(gpu);
     co_return exists;
   }
@@ -175,12 +187,15 @@ Async<> LeaseReconciler::Reconcile(const std::string& gpu, Observed& observed) {
   observed.journal_version = version;
   observed.earliest_next = now + std::min<Clock::duration>(kPauseFactor * (now - began), kPeriod);
   observed.latest_next = now + kPeriodUnchanged;
-  ReportExcess(snapshot);
+  monitor_.Inspect(gpu, snapshot);
   if (std::ranges::any_of(snapshot.leases, &LeaseRecord::must_fit_again))
     GK_CO_TRY(co_await ReserveAgain(gpu));
   if (time_->Now() < next_hold_) co_return Result<>();
   for (const LeaseRecord& lease : snapshot.leases) {
     const LeaseRecord* current = table_->Current(lease);
+    if (current != nullptr && NeedsUpkeep(*current) && !co_await KeepUp(*current))
+      next_hold_ = time_->Now() + kHoldRetry;
+    current = table_->Current(lease);
     if (current == nullptr || !LacksHold(*current)) continue;
     const Result<> held = co_await HoldAgain(lease);
     current = table_->Current(lease);
@@ -196,15 +211,57 @@ Async<> LeaseReconciler::Reconcile(const std::string& gpu, Observed& observed) {
   co_return Result<>();
 }
 
-void LeaseReconciler::ReportExcess(const MemorySnapshot& snapshot) {
-  const std::map<std::string, uint64_t> use = snapshot.Use();
-  for (const LeaseRecord& lease : snapshot.leases) {
-    if (use.at(lease.id) <= lease.size_bytes) {
-      exceeded_.erase(lease.id);
-    } else if (lease.state == LeaseState::kClaimed && exceeded_.insert(lease.id).second) {
-      table_->AnnounceExcess(lease, use.at(lease.id));
-    }
+bool LeaseReconciler::NeedsUpkeep(const LeaseRecord& lease) const {
+  const std::shared_ptr<const Hold> hold = holds_->Find(lease);
+  if (lease.state != LeaseState::kClaimed || lease.must_fit_again || !hold || !hold->is_in_pieces())
+    return false;
+  const auto members = hold->ledger.LiveMembers();
+  const auto live = members | std::views::values;
+  if (!std::ranges::all_of(
+          live, [](const Ledger::Member* member) { return member->is_suspended.load(); }))
+    return false;
+  // What a suspended member's end means for the lease is decided first.
+  if (live.empty() && std::ranges::any_of(lease.members, [&](const ProcessKey& member) {
+        return records_->suspension(member) != nullptr;
+      }))
+    return false;
+  const auto present =
+      std::ranges::count_if(hold->ledger.members(),
+                            [](const Ledger::Member& member) { return member.is_present.load(); });
+  return present > std::ranges::distance(live) ||
+         hold->ledger.HoldBytes() != hold->ledger.HoldTarget();
+}
+
+Async<> LeaseReconciler::KeepUp(LeaseRecord lease) {
+  GK_CO_ASSIGN(const GpuLocks::Held lock,
+               co_await admission_->locks().Lock(std::vector(1, lease.gpu), kNoDeadline));
+  GK_CO_ASSIGN(const MemorySnapshot snapshot, co_await admission_->ReadSnapshot(lease.gpu));
+  const LeaseRecord* current = table_->Current(lease);
+  if (current == nullptr || !NeedsUpkeep(*current)) co_return Result<>();
+  GK_CO_TRY(co_await holds_->Take(*current, snapshot.memory.free_bytes));
+  current = table_->Current(lease);
+  if (current == nullptr) holds_->Release(lease);
+  if (current != nullptr && NeedsUpkeep(*current))
+    co_return Fail(Reason::kOutOfMemory, "The hold falls short.");
+  co_return Result<>();
+}
+
+// After a restart, a holder that is stopped cannot say what it holds. Memory that belongs to no
+// process and to no known hold is taken to be that.
+void LeaseReconciler::CreditUnseenHolds(MemorySnapshot& snapshot) const {
+  uint64_t unexplained = SaturatingSubtract(snapshot.memory.used_bytes, snapshot.kept_bytes);
+  for (const GpuProcess& gpu_process : snapshot.gpu_processes) {
+    if (gpu_process.presence == GpuProcess::Presence::kRunning)
+      unexplained = SaturatingSubtract(unexplained, gpu_process.bytes);
   }
+  const std::map<std::string, uint64_t> use = snapshot.Use();
+  uint64_t unseen = 0;
+  for (const LeaseRecord& lease : snapshot.leases) {
+    unexplained = SaturatingSubtract(unexplained, lease.held_bytes.value_or(0));
+    if (lease.state == LeaseState::kClaimed && !holds_->Find(lease))
+      unseen += SaturatingSubtract(lease.size_bytes, use.at(lease.id));
+  }
+  snapshot.kept_bytes += std::min(unexplained, unseen);
 }
 
 Async<> LeaseReconciler::HoldAgain(LeaseRecord lease) {
@@ -216,6 +273,7 @@ Async<> LeaseReconciler::HoldAgain(LeaseRecord lease) {
                    "The memory is reserved but not held: the daemon cannot tell whether its holder "
                    "is among the GPU's processes.");
   }
+  CreditUnseenHolds(snapshot);
   // Holds are restored oldest first, so ignore newer leases.
   std::erase_if(snapshot.leases, LacksHold);
   if (const Shortage shortage = ToKeep(snapshot, lease); shortage.shortfall_bytes > 0) {
@@ -229,7 +287,8 @@ Async<> LeaseReconciler::HoldAgain(LeaseRecord lease) {
 Async<> LeaseReconciler::ReserveAgain(std::string gpu) {
   GK_CO_ASSIGN(const GpuLocks::Held lock,
                co_await admission_->locks().Lock(std::vector(1, gpu), kNoDeadline));
-  GK_CO_ASSIGN(const MemorySnapshot snapshot, co_await admission_->ReadSnapshot(gpu));
+  GK_CO_ASSIGN(MemorySnapshot snapshot, co_await admission_->ReadSnapshot(gpu));
+  CreditUnseenHolds(snapshot);
   // The youngest gives way first. The next round sees to the others.
   const auto found = std::ranges::find_last_if(snapshot.leases, &LeaseRecord::must_fit_again);
   if (found.empty()) co_return Result<>();

@@ -7,6 +7,7 @@
 #include <string>
 
 #include "server/daemon/memory/admission.h"
+#include "server/daemon/memory/enforcement.h"
 #include "server/daemon/memory/holders.h"
 #include "server/daemon/memory/lease_table.h"
 #include "server/daemon/runtime/single_flight.h"
@@ -46,7 +47,10 @@ class LeaseReconciler {
   Async<bool> Observe(const std::string& gpu, Observed& observed) const;
   Async<> Reconcile(const std::string& gpu, Observed& observed);
   void FailAllOn(const std::string& gpu, const Error& why);
-  void ReportExcess(const MemorySnapshot& snapshot);
+  // For a claimed lease none of whose processes runs, and so none keeps its hold.
+  bool NeedsUpkeep(const LeaseRecord& lease) const;
+  Async<> KeepUp(LeaseRecord lease);
+  void CreditUnseenHolds(MemorySnapshot& snapshot) const;
   Async<> HoldAgain(LeaseRecord lease);
   Async<> ReserveAgain(std::string gpu);
 
@@ -64,8 +68,7 @@ class LeaseReconciler {
   // Rises with each change of a lease or a suspension.
   uint64_t journal_version_ = 1;
   Cleanup hear_journal_;
-  // The ids of leases that have been reported as exceeded, and still are.
-  std::set<std::string> exceeded_;
+  EnforcementMonitor monitor_{*holds_, *table_};
   Clock::time_point next_hold_;
 };
 

@@ -15,6 +15,7 @@ std::string LeaseRequest::Fingerprint() const {
       "{} {} {} {} {} {} {} {:d}", batch_id, ids.size(), absl::StrJoin(devices, ","), size_bytes,
       ttl.count(), holder.process ? holder.process->Format() : "", holder.pod_uid, may_reclaim);
   for (const ProcessKey& process : may_suspend) text += " " + process.Format();
+  if (limit_bytes != size_bytes) text += std::format(" limit {}", limit_bytes);
   return text;
 }
 
@@ -23,6 +24,7 @@ Result<LeaseRecord> LeaseRequest::Draft(const std::string& id, WallTime now) con
   if (getentropy(secret.data(), sizeof secret) != 0) return FailWithErrno("make a lease's token");
   return LeaseRecord{.id = id,
                      .size_bytes = size_bytes,
+                     .limit_bytes = limit_bytes,
                      .ttl = ttl,
                      .holder = holder,
                      .token = std::format("{:016x}{:016x}", secret[0], secret[1]),

@@ -17,6 +17,7 @@ struct LeaseRequest {
   // UUIDs to choose from. Empty for all.
   std::set<std::string> devices;
   uint64_t size_bytes = 0;
+  uint64_t limit_bytes = 0;
   std::chrono::nanoseconds ttl{};
   Holder holder;
   bool may_reclaim = false;

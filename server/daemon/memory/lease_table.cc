@@ -86,6 +86,7 @@ void LeaseTable::Change(const LeaseRecord& lease, const std::function<void(Lease
   if (after == *before) return;
   const bool has_new_state = after.state != before->state;
   records_->Put(after);
+  holds_->Publish(after);
   if (has_new_state) Announce(after, Describe(after));
   wakeup_.Notify();
 }
@@ -94,11 +95,30 @@ void LeaseTable::Renew(const LeaseRecord& lease) {
   if (Current(lease) != nullptr) renewals_[lease.token] = time_->Now();
 }
 
-void LeaseTable::AddMember(const LeaseRecord& lease, const ProcessKey& process) {
+void LeaseTable::AddMember(const LeaseRecord& lease, const ProcessKey& process, bool has_gate) {
+  const LeaseRecord* current = Current(lease);
+  if (current == nullptr || current->state == LeaseState::kFailed ||
+      current->gated.contains(process) ||
+      (!has_gate && current->members.contains(process) && current->ungated.contains(process)))
+    return;
   Change(lease, [&](LeaseRecord& changed) {
-    if (changed.state != LeaseState::kFailed && changed.members.size() < kMaxMembers)
-      changed.members.insert(process);
+    if (changed.members.size() < kMaxMembers) changed.members.insert(process);
+    if (!changed.members.contains(process)) return;
+    (has_gate ? changed.gated : changed.ungated).insert(process);
+    if (!has_gate) return;
+    changed.ungated.erase(process);
+    changed.ungated.erase(ProcessKey{0});
   });
+}
+
+bool LeaseTable::KeepsHold(const LeaseRecord& lease) const {
+  const LeaseRecord* current = Current(lease);
+  if (current == nullptr || current->state == LeaseState::kFailed) return false;
+  if (current->state <= LeaseState::kHeld && current->members.empty()) return true;
+  const auto hold = holds_->Find(lease);
+  if (!hold || (hold->file && !hold->is_in_pieces())) return false;
+  // With a process of each kind, the ledger still serves for the limit.
+  return current->ungated.empty() || !hold->ledger.LiveMembers().empty();
 }
 
 Async<> LeaseTable::Hold(LeaseRecord lease, uint64_t free_bytes) {
@@ -110,13 +130,14 @@ Async<> LeaseTable::Hold(LeaseRecord lease, uint64_t free_bytes) {
   const SharedFuture<> settled = taking_[lease.token];
   const Result<uint64_t> bytes = co_await holds_->Take(lease, free_bytes);
   taking_.erase(lease.token);
-  if (!wants_hold()) {
+  if (!KeepsHold(lease)) {
     const Result<> released = co_await Release(lease).Wait(Clock::now() + Gpu::kTimeout);
     settled.Resolve(released);
     co_return released;
   }
   settled.Resolve({});
   GK_CO_TRY(bytes);
+  if (!wants_hold()) co_return Result<>();
   Change(lease, [&](LeaseRecord& changed) {
     changed.held_bytes = *bytes;
     changed.error.reset();
@@ -126,17 +147,29 @@ Async<> LeaseTable::Hold(LeaseRecord lease, uint64_t free_bytes) {
 
 SharedFuture<> LeaseTable::Release(const LeaseRecord& lease) {
   const auto taking = taking_.find(lease.token);
-  return taking != taking_.end() ? taking->second : holds_->Release(lease);
+  if (taking != taking_.end()) return taking->second;
+  return holds_->Release(Current(lease) != nullptr ? *Current(lease) : lease);
 }
 
 SharedFuture<> LeaseTable::Claim(const LeaseRecord& lease) {
+  const uint64_t held_bytes =
+      Current(lease) != nullptr ? Current(lease)->held_bytes.value_or(0) : 0;
   Change(lease, [](LeaseRecord& changed) {
     if (changed.state == LeaseState::kFailed) return;
     if (changed.state == LeaseState::kHeld) changed.state = LeaseState::kClaimed;
     changed.held_bytes.reset();
     changed.error.reset();
   });
-  return Release(lease);
+  const auto hold = holds_->Find(lease);
+  if (!hold || taking_.contains(lease.token) || !KeepsHold(lease)) {
+    holds_->AddBooked(lease.gpu, held_bytes);
+    return Release(lease);
+  }
+  if (!hold->ledger.data().may_hold && hold->ledger.HoldBytes() > 0)
+    return holds_->Sync(*Current(lease));
+  const SharedFuture<> kept;
+  kept.Resolve({});
+  return kept;
 }
 
 SharedFuture<> LeaseTable::Fail(const LeaseRecord& lease, const Error& error) {
@@ -162,20 +195,16 @@ SharedFuture<> LeaseTable::End(const LeaseRecord& lease, std::string_view how) {
   renewals_.erase(ended.token);
   records_->EraseLease(ended.id);
   suspensions_->MakeDue(ended.id);
+  wakeup_.Notify();
   if (!ended.tentative) Announce(ended, std::format("{}.", how));
   return released;
 }
 
-void LeaseTable::AnnounceExcess(const LeaseRecord& lease, uint64_t used_bytes) const {
-  Announce(lease, std::format("is exceeded: its holder uses {}.", FormatBytes(used_bytes)),
-           /*is_excess=*/true);
-}
-
-void LeaseTable::Announce(LeaseRecord lease, std::string_view what, bool is_excess) const {
+void LeaseTable::Announce(LeaseRecord lease, std::string_view what, LeaseNotice::Kind kind) const {
   lease.token.clear();
   on_notice_({lease, inventory_->ParentOf(lease.gpu),
               std::format("Lease {} of {} {}", lease.id, FormatBytes(lease.size_bytes), what),
-              is_excess});
+              kind});
 }
 
 }  // namespace gpukeeper

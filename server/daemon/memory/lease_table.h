@@ -34,27 +34,30 @@ class LeaseTable {
   void Add(const LeaseRecord& lease);
   void Change(const LeaseRecord& lease, const std::function<void(LeaseRecord&)>& change);
   void Renew(const LeaseRecord& lease);
-  void AddMember(const LeaseRecord& lease, const ProcessKey& process);
+  // A process that has once shown a gate keeps it.
+  void AddMember(const LeaseRecord& lease, const ProcessKey& process, bool has_gate);
 
   // The caller holds the GPU's lock. Takes no hold for a lease whose holder is already there.
   Async<> Hold(LeaseRecord lease, uint64_t free_bytes);
 
   // These three take effect at once, and are resolved when the held memory is free.
-  // Only a HELD lease becomes CLAIMED.
+  // Only a HELD lease becomes CLAIMED. Its hold stays if all of its processes have a gate.
   SharedFuture<> Claim(const LeaseRecord& lease);
   // A tentative lease leaves no trace.
   SharedFuture<> Fail(const LeaseRecord& lease, const Error& error);
   // `how` is as in "has expired".
   SharedFuture<> End(const LeaseRecord& lease, std::string_view how);
 
-  void AnnounceExcess(const LeaseRecord& lease, uint64_t used_bytes) const;
+  // `what` follows the lease's name in a sentence.
+  void Announce(LeaseRecord lease, std::string_view what,
+                LeaseNotice::Kind kind = LeaseNotice::Kind::kChanged) const;
 
   // Notified when a lease is added or changed.
   Wakeup& wakeup() { return wakeup_; }
 
  private:
   SharedFuture<> Release(const LeaseRecord& lease);
-  void Announce(LeaseRecord lease, std::string_view what, bool is_excess = false) const;
+  bool KeepsHold(const LeaseRecord& lease) const;
 
   const TimeSource* time_;
   Records* records_;

@@ -175,6 +175,10 @@ Async<std::vector<LeaseRecord>> LeaseTransaction::Commit() {
   admission_locks_.clear();
   preemption_locks_.clear();
   const Result<> saved = co_await records_->Saved().Wait(kNoDeadline);
+  for (const LeaseRecord& lease : leases_) {
+    // A holder that runs already takes the hold itself.
+    if (saved && !lease.gated.empty()) std::ignore = co_await holds_->Sync(lease).Wait(kNoDeadline);
+  }
   if (saved) co_return leases_;
   for (const LeaseRecord& lease : leases_) table_->End(lease, "could not be saved, and has ended");
   co_return FailWithNotSaved(saved.error());

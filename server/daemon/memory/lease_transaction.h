@@ -18,11 +18,13 @@ namespace gpukeeper {
 // Grants all of one request's leases, or none.
 class LeaseTransaction {
  public:
-  LeaseTransaction(Loop& loop, Records& records, Admission& admission, LeaseTable& table,
-                   HolderFinder& holders, const DeviceChooser& chooser, Preemptor& preemptor)
+  LeaseTransaction(Loop& loop, Records& records, Admission& admission, Holds& holds,
+                   LeaseTable& table, HolderFinder& holders, const DeviceChooser& chooser,
+                   Preemptor& preemptor)
       : loop_(&loop),
         records_(&records),
         admission_(&admission),
+        holds_(&holds),
         table_(&table),
         holders_(&holders),
         chooser_(&chooser),
@@ -44,6 +46,7 @@ class LeaseTransaction {
   Loop* loop_;
   Records* records_;
   Admission* admission_;
+  Holds* holds_;
   LeaseTable* table_;
   HolderFinder* holders_;
   const DeviceChooser* chooser_;

@@ -19,7 +19,8 @@ struct Account {
 
 uint64_t Need(const GpuProcess& gpu_process) {
   if (gpu_process.presence == kSuspended) return 0;
-  return SaturatingAdd(gpu_process.bytes, gpu_process.presence == kReturning ? kResumeMargin : 0);
+  return SaturatingAdd(gpu_process.bytes,
+                       gpu_process.presence == kReturning ? gpu_process.margin_bytes : 0);
 }
 
 // In the order of the snapshot's leases.
@@ -52,7 +53,7 @@ std::vector<Account> Attribute(const MemorySnapshot& snapshot) {
 Shortage Compare(const MemorySnapshot& without, const MemorySnapshot& with) {
   const uint64_t taken = SaturatingAdd(with.Reserved(), with.own_bytes);
   const bool needs_more = with.Reserved() > without.Reserved();
-  return {without.Available(), needs_more ? SaturatingSubtract(taken, with.memory.free_bytes) : 0};
+  return {without.Available(), needs_more ? SaturatingSubtract(taken, with.FreeOrKept()) : 0};
 }
 
 }  // namespace
@@ -76,7 +77,7 @@ uint64_t MemorySnapshot::Reserved() const {
 }
 
 uint64_t MemorySnapshot::Available() const {
-  return SaturatingSubtract(memory.free_bytes, SaturatingAdd(Reserved(), own_bytes));
+  return SaturatingSubtract(FreeOrKept(), SaturatingAdd(Reserved(), own_bytes));
 }
 
 std::map<std::string, uint64_t> MemorySnapshot::Use() const {
@@ -124,7 +125,7 @@ Shortage MemorySnapshot::ToResume(const ProcessKey& process) const {
   }
   // Even what its own lease has reserved must really be free.
   const uint64_t taken = SaturatingAdd(with.Reserved(), own_bytes);
-  return {without.Available(), SaturatingSubtract(taken, memory.free_bytes)};
+  return {without.Available(), SaturatingSubtract(taken, FreeOrKept())};
 }
 
 void MemorySnapshot::Release(const ProcessKey& process, uint64_t bytes) {

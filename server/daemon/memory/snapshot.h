@@ -19,8 +19,11 @@ struct GpuProcess {
   ProcessAncestry ancestry;
   uint64_t bytes = 0;
   Presence presence = Presence::kRunning;
+
   // A lease from after its suspension began was granted to it as it is, and does not lapse.
   WallTime suspended_since = WallTime::max();
+  // What it needs beyond its bytes in order to return.
+  uint64_t margin_bytes = 0;
 };
 
 // One reading of a GPU beside the promises made on it. Change a copy to see what would happen.
@@ -36,6 +39,12 @@ struct MemorySnapshot {
   // By the id of a PENDING lease: what those that it suspends would need, should it fail.
   std::map<std::string, uint64_t> victim_bytes;
 
+  // What is in the holds of claimed leases and of restores. It counts as free, and as promised.
+  uint64_t kept_bytes = 0;
+  // What is promised but not held, as far as the reading was steady enough to tell.
+  uint64_t booked_bytes = 0;
+
+  uint64_t FreeOrKept() const { return memory.free_bytes + kept_bytes; }
   // What is free but promised to leases and returning processes.
   uint64_t Reserved() const;
   uint64_t Available() const;

@@ -54,6 +54,7 @@ Async<MemorySnapshot> SnapshotReader::ReadSnapshot(std::shared_ptr<Gpu> gpu,
     held_before[lease->token] = lease->held_bytes;
     with_processes |= lease->has_holder();
   }
+  const std::map<std::string, HoldReading> holds_before = ReadHolds(id);
   std::vector<GpuProcess> suspended;
   AddSuspended(id, suspended);
 
@@ -72,9 +73,50 @@ Async<MemorySnapshot> SnapshotReader::ReadSnapshot(std::shared_ptr<Gpu> gpu,
   for (const SuspensionRecord& suspension : records_->journal().suspensions | std::views::values) {
     const LeaseRecord* lease = records_->lease(suspension.lease_id);
     if (lease != nullptr && lease->state == LeaseRecord::State::kPending && !suspension.due)
-      snapshot.victim_bytes[lease->id] += suspension.size_bytes + kResumeMargin;
+      snapshot.victim_bytes[lease->id] += suspension.size_bytes + suspension.margin_bytes();
   }
+  AddKept(holds_before, id, snapshot);
   co_return snapshot;
+}
+
+std::map<std::string, SnapshotReader::HoldReading> SnapshotReader::ReadHolds(
+    const std::string& gpu) const {
+  std::map<std::string, HoldReading> readings;
+  const auto read = [&](const LeaseRecord& lease) {
+    const std::shared_ptr<const Hold> hold = holds_->Find(lease);
+    if (!hold || !hold->is_in_pieces()) return;
+    const Ledger::Data& data = hold->ledger.data();
+    readings[KeyOf(lease)] = {hold, lease.size_bytes,
+                              std::min<uint64_t>(data.held_bytes, lease.size_bytes),
+                              data.released_bytes, data.changes};
+  };
+  for (const LeaseRecord* lease : records_->LeasesOn(gpu)) read(*lease);
+  for (const SuspensionRecord& suspension : records_->journal().suspensions | std::views::values) {
+    if (suspension.gpu == gpu) read(LeaseForRestore(suspension));
+  }
+  return readings;
+}
+
+// Agents change holds during a reading. What one has released for an allocation may show as free,
+// and must not be given to another.
+void SnapshotReader::AddKept(const std::map<std::string, HoldReading>& before,
+                             const std::string& gpu, MemorySnapshot& snapshot) const {
+  std::map<std::string, HoldReading> after = ReadHolds(gpu);
+  for (const LeaseRecord& lease : snapshot.leases) {
+    if (lease.held_bytes) after.erase(KeyOf(lease));
+  }
+  uint64_t released = 0;
+  uint64_t unsteady = 0;
+  for (const auto& [key, now] : after) {
+    const auto then = before.find(key);
+    if (then == before.end() || then->second.hold != now.hold) continue;
+    const uint64_t kept = std::min(then->second.held_bytes, now.held_bytes);
+    snapshot.kept_bytes += kept;
+    released += std::min(now.released_bytes - then->second.released_bytes, now.size_bytes);
+    if (now.changes != then->second.changes) unsteady += now.size_bytes - kept;
+  }
+  snapshot.booked_bytes = SaturatingSubtract(snapshot.Reserved(), snapshot.kept_bytes + unsteady);
+  snapshot.kept_bytes = SaturatingSubtract(snapshot.kept_bytes, released);
 }
 
 // Adds the GPU's suspended processes. One that is listed already is changed only if it is now due.
@@ -93,7 +135,8 @@ void SnapshotReader::AddSuspended(const std::string& gpu,
       gpu_processes.push_back({{process},
                                suspension.size_bytes,
                                returning ? kReturning : kSuspended,
-                               suspension.start_time});
+                               suspension.start_time,
+                               suspension.margin_bytes()});
     } else if (returning) {
       known->presence = kReturning;
     }

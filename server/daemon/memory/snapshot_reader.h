@@ -6,6 +6,7 @@
 
 #include "server/daemon/gpu/gpu.h"
 #include "server/daemon/jobs/proc_reader.h"
+#include "server/daemon/memory/holds.h"
 #include "server/daemon/memory/snapshot.h"
 #include "server/daemon/runtime/time_source.h"
 #include "server/daemon/store/records.h"
@@ -19,14 +20,27 @@ class SnapshotReader {
   // Listing processes is slow, so it is left out where no reservation depends on them.
   enum class ListProcesses { kIfNeeded, kAlways };
 
-  SnapshotReader(const TimeSource& time, const Records& records, ProcReader& proc)
-      : time_(&time), records_(&records), proc_(&proc) {}
+  SnapshotReader(const TimeSource& time, const Records& records, ProcReader& proc,
+                 const Holds& holds)
+      : time_(&time), records_(&records), proc_(&proc), holds_(&holds) {}
 
   bool HasReservations(const std::string& gpu) const;
   // The leases are those at the moment of return. own_bytes is left at 0.
   Async<MemorySnapshot> ReadSnapshot(std::shared_ptr<Gpu> gpu, ListProcesses list) const;
 
  private:
+  struct HoldReading {
+    std::shared_ptr<const Hold> hold;
+    uint64_t size_bytes;
+    uint64_t held_bytes;
+    uint64_t released_bytes;
+    uint64_t changes;
+  };
+
+  // By KeyOf. Only holds in pieces.
+  std::map<std::string, HoldReading> ReadHolds(const std::string& gpu) const;
+  void AddKept(const std::map<std::string, HoldReading>& before, const std::string& gpu,
+               MemorySnapshot& snapshot) const;
   void AddSuspended(const std::string& gpu, std::vector<GpuProcess>& gpu_processes) const;
   // Returns MemorySnapshot::traced.
   asio::awaitable<bool> Trace(std::vector<GpuProcess>& gpu_processes) const;
@@ -34,6 +48,7 @@ class SnapshotReader {
   const TimeSource* time_;
   const Records* records_;
   ProcReader* proc_;
+  const Holds* holds_;
 };
 
 }  // namespace gpukeeper

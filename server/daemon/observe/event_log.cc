@@ -1,6 +1,8 @@
 #include "server/daemon/observe/event_log.h"
 
 #include <algorithm>
+#include <array>
+#include <utility>
 
 #include "core/base/text_file.h"
 
@@ -41,7 +43,10 @@ void EventLog::AddSuspension(const SuspensionRecord& suspension, const std::stri
 }
 
 void EventLog::AddLease(const LeaseNotice& notice) {
-  Add({.kind = notice.is_excess ? NodeEvent::Kind::kLeaseExceeded : NodeEvent::Kind::kLeaseChanged,
+  using enum NodeEvent::Kind;
+  constexpr std::array kKinds = {kLeaseChanged,     kLeaseExceeded,  kLimitReached,
+                                 kLeaseMemoryTaken, kProcessStrayed, kLeaseNotEnforced};
+  Add({.kind = kKinds.at(std::to_underlying(notice.kind)),
        .gpu = notice.lease.gpu,
        .parent = notice.parent,
        .message = notice.message,

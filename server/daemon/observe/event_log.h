@@ -45,7 +45,11 @@ struct NodeEvent {
     kDriverChanged,
     kLeaseChanged,
     kLeaseExceeded,
-    kProcessStateChanged
+    kProcessStateChanged,
+    kLimitReached,
+    kLeaseMemoryTaken,
+    kProcessStrayed,
+    kLeaseNotEnforced
   };
 
   Kind kind;

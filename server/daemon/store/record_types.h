@@ -88,6 +88,8 @@ struct LeaseRecord {
   State state = State::kPending;
   std::string gpu;
   uint64_t size_bytes = 0;
+  // The largest number is none.
+  uint64_t limit_bytes = UINT64_MAX;
   std::chrono::nanoseconds ttl{};
   Holder holder;
   // The holder's processes that have been met. They stay its own when their parent ends.
@@ -105,6 +107,15 @@ struct LeaseRecord {
   // The rest is not stored.
   // Absent until the daemon has taken the hold, which may be a little less than the size.
   std::optional<uint64_t> held_bytes;
+  // Members whose agent has a gate, and those that are known to have none. In the second, the pid 0
+  // stands for whoever a claim that named no process was for.
+  std::set<ProcessKey> gated;
+  std::set<ProcessKey> ungated;
+  // Why the gate's count is not believed, if it is not.
+  std::string set_aside;
+  // Whether its holder used more than its size, and than its limit, at the last reading.
+  bool is_exceeded = false;
+  bool is_over_limit = false;
   // It is reserved while its hold is being taken, but not shown.
   bool tentative = false;
 
@@ -135,6 +146,9 @@ struct SuspensionRecord {
   // Whether its agent makes a restore wait for room. Read from the mark, and not stored.
   bool has_gate = false;
 
+  // What must be free beyond its size. Without the gate, a restore that falls short loses the
+  // process.
+  uint64_t margin_bytes() const { return has_gate ? 0 : uint64_t{128} << 20; }
   bool IsDue(SteadyTime now) const { return state != State::kFailed && due && *due <= now; }
   bool operator==(const SuspensionRecord&) const = default;
 };

@@ -15,6 +15,10 @@ namespace {
 LeaseRecord AsStored(LeaseRecord lease) {
   if (std::exchange(lease.tentative, false)) lease.state = lease.GrantedState();
   lease.held_bytes.reset();
+  lease.gated.clear();
+  lease.ungated.clear();
+  lease.set_aside.clear();
+  lease.is_exceeded = lease.is_over_limit = false;
   return lease;
 }
 

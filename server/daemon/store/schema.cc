@@ -15,7 +15,7 @@ constexpr int64_t kFirstVersionWithChecksums = 2;
 // change one that has been released. A new table needs a `checksum` column.
 //
 // A process is "PID-START". Times are nanoseconds since 1970, `ttl` is in nanoseconds, and `due` in
-// those of CLOCK_MONOTONIC.
+// those of CLOCK_MONOTONIC. A lease without a limit has NULL there.
 constexpr auto kMigrations = std::to_array<const char*>({
     R"(
 CREATE TABLE devices (uuid TEXT PRIMARY KEY, nvml_index INTEGER, model TEXT NOT NULL,
@@ -41,6 +41,7 @@ CREATE TABLE suspensions (process TEXT PRIMARY KEY, state INTEGER NOT NULL, devi
 )",
     R"(
 ALTER TABLE leases ADD must_fit_again INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE leases ADD limit_bytes INTEGER;
 ALTER TABLE devices ADD checksum INTEGER;
 ALTER TABLE cordons ADD checksum INTEGER;
 ALTER TABLE faults ADD checksum INTEGER;

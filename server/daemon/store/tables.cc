@@ -18,7 +18,8 @@ constexpr Table kBoot{"boot", "boot_id"};
 constexpr Table kLeases{
     "leases",
     "id, state, device, size_bytes, ttl, process, pod_uid, token, batch_id, request, create_time, "
-    "error_reason, error_message, driver_error, available_bytes, shortfall_bytes, must_fit_again"};
+    "error_reason, error_message, driver_error, available_bytes, shortfall_bytes, must_fit_again, "
+    "limit_bytes"};
 constexpr Table kLeaseMembers{"lease_members", "lease, process"};
 constexpr Table kRoomSteps{"room_steps", "lease, position, kind, process, freed_bytes"};
 constexpr Table kSuspensions{
@@ -77,6 +78,7 @@ Result<> WriteLease(const Database& database, const LeaseRecord& lease) {
                        lease.batch_id, lease.request, ValueOf(lease.create_time)},
                       lease.error);
   row.push_back(Integer(lease.must_fit_again));
+  row.push_back(lease.limit_bytes == UINT64_MAX ? Value() : Integer(lease.limit_bytes));
   GK_TRY(InsertRow(database, kLeases, std::move(row)));
   for (const ProcessKey& member : lease.members)
     GK_TRY(InsertRow(database, kLeaseMembers, {lease.id, member.Format()}));
@@ -93,6 +95,7 @@ Result<LeaseRecord> LeaseIn(const Row& row) {
   LeaseRecord lease{.id = TextIn(row[0]),
                     .gpu = TextIn(row[2]),
                     .size_bytes = BytesIn(row[3]),
+                    .limit_bytes = NumberIn<uint64_t>(row[17]).value_or(UINT64_MAX),
                     .ttl = std::chrono::nanoseconds(NumberIn(row[4]).value_or(0)),
                     .holder = {.pod_uid = TextIn(row[6])},
                     .token = TextIn(row[7]),

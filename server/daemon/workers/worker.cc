@@ -20,17 +20,19 @@ Error WithCure(Error error) {
 
 }  // namespace
 
-OwnedFile OwnFile(int descriptor) {
-  return {{descriptor}, Cleanup([descriptor] { close(descriptor); })};
-}
-
 Error Worker::WithoutCure(Error error) {
   if (error.message.ends_with(kCure)) error.message.resize(error.message.size() - kCure.size());
   return error;
 }
 
 Result<OwnedFile> Worker::TakeFile() const {
-  return wire::ReceiveFile(file_socket_.descriptor).transform(OwnFile);
+  GK_ASSIGN(wire::Datagram received, wire::ReceiveDatagram(file_socket_.descriptor));
+  if (received.files.size() == 1) return std::move(received.files[0]);
+  return Fail(Reason::kInternal, "The worker sent no descriptor.");
+}
+
+Result<> Worker::GiveFiles(std::span<const int> files) const {
+  return wire::SendDatagram(file_socket_.descriptor, {}, files);
 }
 
 void Worker::Stop(Error why) {

@@ -8,16 +8,11 @@
 #include <string>
 
 #include "core/base/owned.h"
+#include "core/base/owned_file.h"
 #include "server/daemon/runtime/shared_future.h"
 #include "server/daemon/workers/channel.h"
 
 namespace gpukeeper {
-
-struct FileRef {
-  int descriptor;
-};
-using OwnedFile = Owned<FileRef>;
-OwnedFile OwnFile(int descriptor);
 
 // A child process that runs an executor. A sticky CUDA error stops it.
 class Worker final : public Peer, public std::enable_shared_from_this<Worker> {
@@ -43,6 +38,8 @@ class Worker final : public Peer, public std::enable_shared_from_this<Worker> {
 
   // The descriptor that it sent before its last answer.
   Result<OwnedFile> TakeFile() const;
+  // Descriptors for its next call.
+  Result<> GiveFiles(std::span<const int> files) const;
 
   // Lets it exit, and kills it if it does not. The first reason counts.
   void Stop(Error why);

@@ -68,7 +68,7 @@ TEST_F(JournalTest, NamesNoProcessOfAnEarlierBoot) {
 // Both forms outlast an upgrade.
 TEST(StoredForms, AFingerprintStaysTheSame) {
   const LeaseRequest request{
-      {"b-0", "b-1"}, "b",     {"GPU-2", "GPU-1"}, 5, seconds(1), {ProcessKey{4, 2}, "pod"},
+      {"b-0", "b-1"}, "b",     {"GPU-2", "GPU-1"}, 5, 5, seconds(1), {ProcessKey{4, 2}, "pod"},
       true,           {{7, 8}}};
   EXPECT_EQ(request.Fingerprint(), "b 2 GPU-1,GPU-2 5 1000000000 4-2 pod 1 7-8");
 }

@@ -99,12 +99,9 @@ TEST(PreemptionPlan, SparesTheHolder) {
       std::nullopt);
 }
 
-TEST(PreemptionPlan, SuspendsNobodyWhoCouldNotComeBack) {
-  const MemorySnapshot full = SnapshotWith({10, 10});
-  EXPECT_EQ(PlanPreemption(full, Lease("new", 5), {.victims = {{Key(2)}}}), std::nullopt);
-  EXPECT_EQ(
-      PlanPreemption(full, Lease("new", 5), {{{Key(1), kGiB, kGiB}}, {{Key(2)}}}),
-      (Plan{Step(Kind::kReclaim, 1, kResumeMargin, true), Step(Kind::kSuspend, 2, 10 * kGiB)}));
+TEST(PreemptionPlan, SuspendsAJobOfAFullGpu) {
+  EXPECT_EQ(PlanPreemption(SnapshotWith({10, 10}), Lease("new", 5), {.victims = {{Key(2)}}}),
+            (Plan{Step(Kind::kSuspend, 2, 10 * kGiB)}));
 }
 
 TEST(Placement, PrefersNoHarmThenLinksThenTheTightestFit) {

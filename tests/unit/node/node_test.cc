@@ -53,8 +53,7 @@ class NodeTest : public testing::Test {
                      .count_reclaimed = [](const std::string& /*gpu*/, uint64_t /*bytes*/) {}},
                     time,
                     Must(StateFile::Open(folder + "/state"))};
-    Must(node->agents.Listen(socket));
-    remove_socket = Cleanup([socket] { unlink(socket.c_str()); });
+    remove_socket = Must(node->ListenForAgents(socket));
     node->Start();
     loop_thread = std::thread([] { node->loop.run(); });
   }
@@ -94,7 +93,7 @@ class NodeTest : public testing::Test {
   static Result<Leases> Create(const std::string& id, uint64_t bytes, LeaseRequest request = {}) {
     request.ids = {id};
     request.devices = {Must(Call([] { return node->inventory.FindUuid("0"); }))};
-    request.size_bytes = bytes;
+    request.size_bytes = request.limit_bytes = bytes;
     request.ttl = std::chrono::hours(1);
     return Call([request] { return node->lease_manager.Create(request, kNoDeadline); });
   }

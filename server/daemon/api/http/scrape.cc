@@ -6,6 +6,7 @@
 
 #include "common/version.h"
 #include "prometheus/text_serializer.h"
+#include "server/daemon/memory/enforcement.h"
 
 namespace gpukeeper {
 namespace {
@@ -171,6 +172,23 @@ void AddLeases(MetricSet& metrics, const DeviceStatus& device, const Records& re
   }
 }
 
+void AddLease(MetricSet& metrics, const LeaseRecord& lease, const Holds& holds) {
+  if (lease.state != LeaseRecord::State::kClaimed) return;
+  const Labels labels = {{"device", lease.gpu}, {"lease", lease.id}};
+  const Enforcement enforcement = ReadEnforcement(lease, holds);
+  metrics.Add("lease_held_bytes", "What is held for a claimed lease's holder.", labels,
+              enforcement.held_bytes);
+  metrics.Add("lease_enforced", "Whether both its limit and its guarantee hold.", labels,
+              enforcement.gap.empty());
+  metrics.Add("lease_over_limit", "Whether its holder uses more than its limit.", labels,
+              lease.is_over_limit);
+  metrics.Add("lease_refused_allocations_total", "Allocations refused at its limit.", labels,
+              enforcement.refusals);
+  metrics.Add("lease_delayed_allocations_total",
+              "Allocations that waited for memory that another had taken.", labels,
+              enforcement.waits);
+}
+
 void AddSuspension(MetricSet& metrics, const SuspensionRecord& suspension) {
   const Labels labels = {{"device", suspension.gpu}, {"process", suspension.process.Format()}};
   const std::chrono::duration<double> age =
@@ -224,6 +242,8 @@ std::string Scrape(const MetricSources& sources) {
   }
   for (const auto& suspension : sources.records.journal().suspensions | std::views::values)
     AddSuspension(metrics, suspension);
+  for (const LeaseRecord& lease : sources.records.journal().leases | std::views::values)
+    AddLease(metrics, lease, sources.holds);
   std::vector<prometheus::MetricFamily> families = std::move(metrics).Take();
   families.append_range(sources.counters.Collect());
   return prometheus::TextSerializer().Serialize(families);

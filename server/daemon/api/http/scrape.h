@@ -4,6 +4,7 @@
 #include <string>
 
 #include "server/daemon/api/access/access_files.h"
+#include "server/daemon/memory/holds.h"
 #include "server/daemon/observe/counters.h"
 #include "server/daemon/observe/process_tracker.h"
 
@@ -13,6 +14,7 @@ struct MetricSources {
   const std::string& node_name;
   const Inventory& inventory;
   const Records& records;
+  const Holds& holds;
   const Sampler& sampler;
   const ProcessTracker& tracker;
   const XidListener& xids;

@@ -1,12 +1,12 @@
-#ifndef GPUKEEPER_SERVER_AGENT_HOOKS_IMPORT_TABLE_H_
-#define GPUKEEPER_SERVER_AGENT_HOOKS_IMPORT_TABLE_H_
+#ifndef GPUKEEPER_CORE_GATE_IMPORT_TABLE_H_
+#define GPUKEEPER_CORE_GATE_IMPORT_TABLE_H_
 
 #include <cstdint>
 #include <optional>
 #include <string_view>
 #include <vector>
 
-namespace gpukeeper::agent {
+namespace gpukeeper {
 
 // The table through which one library calls others. Rebinding an entry changes only that library's
 // own calls: the rest of the process, and every function that it exports, stay as they are.
@@ -40,6 +40,6 @@ class ImportTable {
   std::vector<Entry> entries_;
 };
 
-}  // namespace gpukeeper::agent
+}  // namespace gpukeeper
 
-#endif  // GPUKEEPER_SERVER_AGENT_HOOKS_IMPORT_TABLE_H_
+#endif  // GPUKEEPER_CORE_GATE_IMPORT_TABLE_H_

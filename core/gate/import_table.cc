@@ -1,4 +1,4 @@
-#include "server/agent/hooks/import_table.h"
+#include "core/gate/import_table.h"
 
 #include <dlfcn.h>
 #include <link.h>
@@ -10,7 +10,7 @@
 #include <map>
 #include <span>
 
-namespace gpukeeper::agent {
+namespace gpukeeper {
 namespace {
 
 uintptr_t PageStart(uintptr_t address) { return address - address % getpagesize(); }
@@ -93,4 +93,4 @@ bool ImportTable::Rebind(std::string_view name, void* function) const {
   return std::ranges::contains(entries_, name, &Entry::name);
 }
 
-}  // namespace gpukeeper::agent
+}  // namespace gpukeeper

@@ -1,0 +1,61 @@
+#ifndef GPUKEEPER_SERVER_AGENT_HOOKS_ACCOUNTS_H_
+#define GPUKEEPER_SERVER_AGENT_HOOKS_ACCOUNTS_H_
+
+#include <atomic>
+#include <condition_variable>
+#include <cstdint>
+#include <map>
+#include <mutex>
+#include <optional>
+#include <string>
+
+#include "core/gate/booking_board.h"
+#include "server/agent/hooks/gpu_account.h"
+
+namespace gpukeeper::agent {
+
+// The process's accounts on all its GPUs. The gate, the link and a thread of its own work on them.
+// Whoever holds the mutex makes no CUDA call, and never waits for room or for the daemon.
+struct Accounts {
+  // Never destroyed, since the driver makes requests during exit.
+  static Accounts& Get();
+
+  // The rest needs this mutex.
+  std::mutex mutex;
+
+  // Null for a device that the gate has not seen opened.
+  std::pair<const std::string, GpuAccount>* Find(uint32_t client, uint32_t handle);
+  uint64_t BookedBytes(const std::string& gpu) const { return board ? board->BookedBytes(gpu) : 0; }
+  // Writes what the daemon is to know of this process into its ledgers.
+  void Report();
+  void Settle();
+  // Has the thread settle the holds once the job's requests pause.
+  void SettleSoon();
+  // Call these around a change of the leases or the board.
+  static void BeforeFilesChange();
+  void OnFilesChanged();
+
+  // By UUID.
+  std::map<std::string, GpuAccount> gpus;
+  std::optional<BookingBoard> board;
+  bool has_managed_memory = false;
+  // These two may be read without the mutex.
+  std::atomic<bool> has_leases = false;
+  // A daemon has the process's first Join and has not answered, so it may hold the job's memory.
+  std::atomic<bool> awaits_leases = false;
+
+  // Safe in the child of a fork, which must keep no hold alive.
+  static void CloseFilesInChild();
+
+ private:
+  [[noreturn]] void KeepHolds();
+
+  std::condition_variable wakeup_;
+  bool has_thread_ = false;
+  // Since the last Settle.
+  uint64_t requests_ = 0;
+};
+
+}  // namespace gpukeeper::agent
+
+#endif  // GPUKEEPER_SERVER_AGENT_HOOKS_ACCOUNTS_H_

@@ -1,0 +1,310 @@
+#include "server/agent/hooks/gpu_account.h"
+
+#include <algorithm>
+
+namespace gpukeeper::agent {
+namespace {
+
+// A context takes about 9 MiB that no request shows, and the driver never gives out its last few.
+constexpr uint64_t kUncountedBytes = 32 * kMiB;
+
+}  // namespace
+
+class GpuAccount::Change {
+ public:
+  explicit Change(GpuAccount& account) : account_(&account) {
+    for (const LeaseShare& lease : account.leases_) {
+      locks_.push_back(lease.ledger().Lock());
+      ++lease.ledger().data().changes;
+    }
+  }
+  Change(const Change&) = delete;
+  Change& operator=(const Change&) = delete;
+
+  ~Change() {
+    uint64_t bytes = account_->used_bytes_;
+    for (const LeaseShare& lease : account_->leases_) bytes += lease.member().kept_bytes;
+    for (const LeaseShare& lease : account_->leases_) lease.member().process_bytes = bytes;
+  }
+
+ private:
+  GpuAccount* account_;
+  std::vector<Cleanup> locks_;
+};
+
+uint64_t GpuAccount::Sum(uint64_t (LeaseShare::*figure)() const) const {
+  uint64_t sum = 0;
+  for (const LeaseShare& lease : leases_) sum = SaturatingAdd(sum, (lease.*figure)());
+  return sum;
+}
+
+uint64_t GpuAccount::HoldBytes() const {
+  uint64_t sum = 0;
+  for (const LeaseShare& lease : leases_) sum = SaturatingAdd(sum, lease.ledger().HoldBytes());
+  return sum;
+}
+
+uint64_t GpuAccount::Limit() const {
+  return leases_.empty() ? kNoLimit : Sum(&LeaseShare::LimitLeft);
+}
+
+void GpuAccount::Charge(uint64_t bytes) {
+  uint64_t beyond = SaturatingSubtract(bytes, Sum(&LeaseShare::SizeLeft));
+  for (const LeaseShare& lease : leases_) {
+    const uint64_t within = std::min(bytes, lease.SizeLeft());
+    const uint64_t above = &lease == &leases_.back()
+                               ? beyond
+                               : std::min(beyond, SaturatingSubtract(lease.LimitLeft(), within));
+    lease.member().used_bytes = within + above;
+    // The memory for a restore is held for just such a process.
+    lease.member().is_suspended = is_suspended_ && !lease.files().is_for_restore;
+    bytes -= within;
+    beyond -= above;
+  }
+}
+
+bool GpuAccount::IsOverLimit(uint64_t bytes) {
+  if (bytes <= Limit() || IsSetAside()) return false;
+  for (const LeaseShare& lease : leases_) lease.ledger().ForgetEndedMembers(&lease.member());
+  return bytes > Limit();
+}
+
+// Asking first spares the hold a release in vain.
+GpuAccount::Outcome GpuAccount::CheckRoom(const Allocation& allocation,
+                                          uint64_t beyond_leases) const {
+  const uint64_t unheld =
+      std::max(beyond_leases, SaturatingSubtract(allocation.piece.bytes, HoldBytes()));
+  const uint64_t booked = allocation.is_exempt || beyond_leases == 0 ? 0 : allocation.booked_bytes;
+  if (IsSetAside() || (booked == 0 && (unheld == 0 || leases_.empty()))) return Outcome::kDone;
+  const uint64_t free_bytes = allocation.device.ReadFreeBytes().value_or(kNoLimit);
+  if (unheld > free_bytes) return Outcome::kRefused;
+  return SaturatingAdd(beyond_leases, booked) > free_bytes ? Outcome::kBooked : Outcome::kDone;
+}
+
+bool GpuAccount::IsSetAside() const {
+  return std::ranges::any_of(
+      leases_, [](const LeaseShare& lease) { return lease.ledger().data().is_set_aside.load(); });
+}
+
+// Kept pieces are all under the device in use.
+void GpuAccount::Use(const KernelDevice& wanted) {
+  if (*device() == wanted) return;
+  for (LeaseShare& lease : leases_) {
+    lease.Flush(*device());
+    lease.FreeKept(*device());
+  }
+  std::iter_swap(std::ranges::find(devices_, wanted), devices_.end() - 1);
+}
+
+GpuAccount::Outcome GpuAccount::Allocate(const Allocation& allocation) {
+  const Change change(*this);
+  const auto [handle, bytes] = allocation.piece;
+  const uint64_t total = SaturatingAdd(used_bytes_, bytes);
+  if (!allocation.is_exempt && IsOverLimit(total)) {
+    ++leases_.back().ledger().data().refusals;
+    return Outcome::kRefused;
+  }
+  Use(allocation.device);
+  const uint64_t size_left = Sum(&LeaseShare::SizeLeft);
+  const uint64_t beyond_leases = std::min(bytes, SaturatingSubtract(total, size_left));
+  std::optional<uint64_t> given;
+  const Outcome room = CheckRoom(allocation, beyond_leases);
+  if (room == Outcome::kBooked) return room;
+  if (room == Outcome::kDone) {
+    const uint64_t held_before = HoldBytes();
+    Charge(total);
+    for (LeaseShare& lease : leases_) {
+      lease.Release(*device(), handle);
+      if (lease.Keeps(handle)) lease.Flush(*device());
+      if (lease.Keeps(handle)) lease.FreeKept(*device());
+    }
+    // A hold that was short of its target has released less than the allocation takes.
+    ReleaseMore(SaturatingSubtract(bytes - beyond_leases, held_before - HoldBytes()));
+    given = allocation.send();
+    // The driver never gives out the last few MiB that it shows as free.
+    if (!given && beyond_leases == 0 && ReleaseMore(kUncountedBytes)) given = allocation.send();
+  }
+  if (given > 0U) objects_[{allocation.device.client, handle}] = {allocation.device.device, *given};
+  used_bytes_ += given.value_or(0);
+  Charge(used_bytes_);
+  for (LeaseShare& lease : leases_) lease.Refill(*device());
+  if (given) return Outcome::kDone;
+  if (beyond_leases > 0 || IsSetAside()) return Outcome::kRefused;
+  const uint64_t processes = leases_.empty() ? 0 : leases_.back().ledger().members().size();
+  return total + processes * kUncountedBytes <= size_left ? Outcome::kShouldWait
+                                                          : Outcome::kMayWait;
+}
+
+bool GpuAccount::Free(uint32_t client, uint32_t handle) {
+  const auto freed = objects_.extract({client, handle});
+  if (freed.empty()) return false;
+  const Change change(*this);
+  used_bytes_ -= freed.mapped().bytes;
+  Charge(used_bytes_);
+  if (leases_.empty() || device() != Find(client, freed.mapped().device)) return false;
+  const Piece piece{handle, freed.mapped().bytes};
+  if (std::ranges::any_of(leases_, [&](LeaseShare& lease) { return lease.Keep(piece); }))
+    return has_freed_ = true;
+  if (Sum(&LeaseShare::LackingBytes) == 0) return false;
+  // Only a part of it was within a lease.
+  device()->Free(handle);
+  for (LeaseShare& lease : leases_) lease.Refill(*device());
+  return true;
+}
+
+const KernelDevice* GpuAccount::Find(uint32_t client, uint32_t handle) const {
+  const auto found = std::ranges::find_if(devices_, [&](const KernelDevice& each) {
+    return each.client == client && (each.device == handle || each.subdevice == handle);
+  });
+  return found == devices_.end() ? nullptr : &*found;
+}
+
+void GpuAccount::Close(uint32_t client, uint32_t handle, bool is_checkpoint) {
+  const auto ends = [&](uint32_t its_client, uint32_t its_device) {
+    return its_client == client && (handle == client || handle == its_device);
+  };
+  const auto device_ends = [&](const KernelDevice& each) { return ends(each.client, each.device); };
+  if (std::ranges::none_of(devices_, device_ends)) return;
+  const Change change(*this);
+  std::erase_if(objects_, [&](const auto& entry) {
+    if (!ends(entry.first.first, entry.second.device)) return false;
+    used_bytes_ -= entry.second.bytes;
+    return true;
+  });
+  is_suspended_ |= is_checkpoint;
+  Charge(used_bytes_);
+  for (LeaseShare& lease : leases_) {
+    lease.Release(*device());
+    lease.Flush(*device());
+    lease.FreeKept(*device());
+  }
+  std::erase_if(devices_, device_ends);
+}
+
+GpuAccount::Figures GpuAccount::Show(Figures real, uint64_t booked_bytes) {
+  if (IsSetAside()) return real;
+  uint64_t limits = leases_.empty() ? kNoLimit : 0;
+  for (const LeaseShare& lease : leases_)
+    limits = SaturatingAdd(limits, lease.ledger().data().limit_bytes);
+  const Change change(*this);
+  for (const LeaseShare& lease : leases_) lease.ledger().ForgetEndedMembers(&lease.member());
+  const uint64_t promised = SaturatingSubtract(Sum(&LeaseShare::SizeLeft), used_bytes_);
+  const uint64_t reachable = promised + SaturatingSubtract(real.free_bytes, booked_bytes);
+  return {std::min(real.total_bytes, limits),
+          std::min({reachable, SaturatingSubtract(Limit(), used_bytes_),
+                    std::max(promised, real.free_bytes + HoldBytes())})};
+}
+
+void GpuAccount::FlushFreed() {
+  if (!std::exchange(has_freed_, false) || device() == nullptr) return;
+  const Change change(*this);
+  for (LeaseShare& lease : leases_) {
+    lease.Flush(*device());
+    lease.FreeKept(*device());
+  }
+}
+
+bool GpuAccount::Keeps(uint32_t handle) const {
+  return std::ranges::any_of(leases_, [&](const LeaseShare& lease) { return lease.Keeps(handle); });
+}
+
+bool GpuAccount::LacksHeadroom() const {
+  return !leases_.empty() && device() != nullptr &&
+         device()->ReadFreeBytes().value_or(0) < kUncountedBytes;
+}
+
+bool GpuAccount::IsOwedHeadroom() const {
+  return used_bytes_ + kUncountedBytes <= Sum(&LeaseShare::SizeLeft) && !IsSetAside() &&
+         LacksHeadroom();
+}
+
+void GpuAccount::MakeHeadroom() {
+  if (!LacksHeadroom()) return;
+  const Change change(*this);
+  ReleaseMore(kUncountedBytes);
+}
+
+bool GpuAccount::ReleaseMore(uint64_t bytes) {
+  const uint64_t before = HoldBytes();
+  for (LeaseShare& lease : leases_) {
+    const uint64_t more = SaturatingSubtract(bytes, before - HoldBytes());
+    if (more > 0) lease.Release(*device(), 0, lease.LackingBytes() + more);
+  }
+  return HoldBytes() < before;
+}
+
+void GpuAccount::Refill() {
+  if (device() == nullptr) return;
+  const Change change(*this);
+  for (LeaseShare& lease : leases_) lease.Refill(*device());
+}
+
+void GpuAccount::Settle() {
+  std::vector<Cleanup> locks;
+  bool has_work = false;
+  for (const LeaseShare& lease : leases_) {
+    locks.push_back(lease.ledger().Lock());
+    lease.ledger().ForgetEndedMembers(&lease.member());
+  }
+  Charge(used_bytes_);
+  for (const LeaseShare& lease : leases_) {
+    has_work |= lease.member().kept_bytes > 0 || lease.LackingBytes() >= kDevicePageBytes ||
+                lease.ledger().HoldBytes() > lease.ledger().HoldTarget();
+  }
+  locks.clear();
+  // Only then, so that the daemon can tell when the ledgers are at rest.
+  if (!has_work || device() == nullptr) return;
+  const Change change(*this);
+  for (LeaseShare& lease : leases_) lease.Release(*device());
+  for (LeaseShare& lease : leases_) {
+    lease.Refill(*device());
+    lease.Flush(*device());
+  }
+}
+
+void GpuAccount::Drop(std::list<LeaseShare>& leases) const {
+  for (LeaseShare& lease : leases) {
+    if (device() == nullptr) break;
+    const Cleanup lock = lease.ledger().Lock();
+    // Another process that has the hold's descriptor may be stopped.
+    lease.Release(*device());
+    lease.FreeKept(*device());
+  }
+  leases.clear();
+}
+
+void GpuAccount::SetLeases(
+    std::vector<std::pair<std::string, std::optional<LeaseShare::Files>>> leases) {
+  std::list<LeaseShare> before = std::exchange(leases_, {});
+  for (auto& [key, files] : leases) {
+    if (!files) {
+      const auto known =
+          std::ranges::find(before, key, [](const LeaseShare& lease) { return lease.files().key; });
+      if (known != before.end()) leases_.splice(leases_.end(), before, known);
+      continue;
+    }
+    Ledger::Member* member = nullptr;
+    {
+      const Cleanup lock = files->ledger.Lock();
+      member = files->ledger.Join();
+    }
+    if (member != nullptr) leases_.emplace_back(*std::move(files), *member);
+  }
+  Drop(before);
+  const Change change(*this);
+  Charge(used_bytes_);
+}
+
+void GpuAccount::EndRestore(bool is_running) {
+  std::list<LeaseShare> ended;
+  if (!leases_.empty() && leases_.front().files().is_for_restore) {
+    leases_.front().ledger().data().may_hold = false;
+    ended.splice(ended.end(), leases_, leases_.begin());
+  }
+  Drop(ended);
+  is_suspended_ &= !is_running;
+  const Change change(*this);
+  Charge(used_bytes_);
+}
+
+}  // namespace gpukeeper::agent

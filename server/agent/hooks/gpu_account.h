@@ -1,0 +1,117 @@
+#ifndef GPUKEEPER_SERVER_AGENT_HOOKS_GPU_ACCOUNT_H_
+#define GPUKEEPER_SERVER_AGENT_HOOKS_GPU_ACCOUNT_H_
+
+#include <cstdint>
+#include <functional>
+#include <list>
+#include <map>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "core/gate/kernel_device.h"
+#include "server/agent/hooks/lease_share.h"
+
+namespace gpukeeper::agent {
+
+// What this process has on one GPU, and the leases that it counts against. For one thread at a
+// time.
+//
+// The process fills its leases in turn, oldest first. Its limit is the sum of theirs.
+class GpuAccount {
+ public:
+  enum class Outcome {
+    kDone,
+    kRefused,
+    // The GPU has the room, but it is promised to others.
+    kBooked,
+    // It is within the leases, and somebody has taken their memory.
+    kShouldWait,
+    // The same, but so near their end that the driver's own uncounted needs may be the cause.
+    kMayWait,
+  };
+
+  struct Allocation {
+    KernelDevice device;
+    Piece piece;
+    // Free memory that is promised to others.
+    uint64_t booked_bytes;
+    // A checkpoint or a restore needs it, so that no limit applies.
+    bool is_exempt;
+    // Asks the kernel. Empty if it has no room, and otherwise the size that it gave, if any.
+    std::function<std::optional<uint64_t>()> send;
+  };
+
+  struct Figures {
+    uint64_t total_bytes;
+    uint64_t free_bytes;
+  };
+
+  Outcome Allocate(const Allocation& allocation);
+  // True if the memory has become part of a hold, so that the kernel must not be asked.
+  bool Free(uint32_t client, uint32_t handle);
+  // Call it before the kernel frees a client or a device, with all that is under it.
+  void Close(uint32_t client, uint32_t handle, bool is_checkpoint);
+  void Open(const KernelDevice& device) { devices_.push_back(device); }
+  const KernelDevice* Find(uint32_t client, uint32_t handle) const;
+
+  // The figures that the job is to see in place of the real ones.
+  Figures Show(Figures real, uint64_t booked_bytes);
+
+  // Call it before a request that could clash with a handle that the job believes to be free.
+  void FlushFreed();
+  bool Keeps(uint32_t handle) const;
+  // Whether it has a lease here, and the GPU is too full for the driver's own small needs.
+  bool LacksHeadroom() const;
+  // Whether its leases also have that much left.
+  bool IsOwedHeadroom() const;
+  // Releases some of the hold if headroom is lacking. Call Refill after the request.
+  void MakeHeadroom();
+  void Refill();
+  // Brings the holds to their targets, and moves all of them into their descriptors.
+  void Settle();
+
+  // Makes these its leases, in this order. One without a ledger must be among those that it has.
+  void SetLeases(std::vector<std::pair<std::string, std::optional<LeaseShare::Files>>> leases);
+  void EndRestore(bool is_running);
+  const std::list<LeaseShare>& leases() const { return leases_; }
+  uint64_t used_bytes() const { return used_bytes_; }
+
+ private:
+  // Holds the locks of all the ledgers, and brings them up to date as it ends.
+  class Change;
+
+  // The one that it works on holds with.
+  const KernelDevice* device() const { return devices_.empty() ? nullptr : &devices_.back(); }
+  void Use(const KernelDevice& device);
+  // Divides `bytes` among the leases.
+  void Charge(uint64_t bytes);
+  uint64_t Sum(uint64_t (LeaseShare::*figure)() const) const;
+  uint64_t HoldBytes() const;
+  uint64_t Limit() const;
+  bool IsOverLimit(uint64_t bytes);
+  bool IsSetAside() const;
+  // kDone if the kernel is worth asking.
+  Outcome CheckRoom(const Allocation& allocation, uint64_t beyond_leases) const;
+  // Releases at least that much of the holds, whatever their targets. False if they are empty.
+  bool ReleaseMore(uint64_t bytes);
+  void Drop(std::list<LeaseShare>& leases) const;
+
+  std::vector<KernelDevice> devices_;
+  struct Object {
+    uint32_t device;
+    uint64_t bytes;
+  };
+  // By client and handle.
+  std::map<std::pair<uint32_t, uint32_t>, Object> objects_;
+  uint64_t used_bytes_ = 0;
+  std::list<LeaseShare> leases_;
+  bool is_suspended_ = false;
+  // Whether a lease keeps a handle of the job's.
+  bool has_freed_ = false;
+};
+
+}  // namespace gpukeeper::agent
+
+#endif  // GPUKEEPER_SERVER_AGENT_HOOKS_GPU_ACCOUNT_H_

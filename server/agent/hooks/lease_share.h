@@ -1,0 +1,63 @@
+#ifndef GPUKEEPER_SERVER_AGENT_HOOKS_LEASE_SHARE_H_
+#define GPUKEEPER_SERVER_AGENT_HOOKS_LEASE_SHARE_H_
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/base/owned_file.h"
+#include "core/gate/kernel_device.h"
+#include "core/gate/ledger.h"
+
+namespace gpukeeper::agent {
+
+// This process's part in one lease: what it uses of it, and its work on the hold. Call the methods
+// with the ledger's lock.
+//
+// Moving memory into the hold's descriptor takes a millisecond. So what the job frees, and what is
+// left over from a release, is first kept under the process's own handles, and moved later.
+class LeaseShare {
+ public:
+  struct Files {
+    std::string key;
+    std::string gpu;
+    bool is_for_restore = false;
+    Ledger ledger;
+    std::optional<OwnedFile> hold;
+  };
+
+  LeaseShare(Files files, Ledger::Member& member) : files_(std::move(files)), member_(&member) {}
+
+  const Files& files() const { return files_; }
+  const Ledger& ledger() const { return files_.ledger; }
+  Ledger::Member& member() const { return *member_; }
+
+  // How much of the size, and of the limit, the lease's other processes leave to this one.
+  uint64_t SizeLeft() const;
+  uint64_t LimitLeft() const;
+  uint64_t LackingBytes() const;
+
+  // Releases at least what is held beyond the target, the piece under `first_handle` first.
+  void Release(const KernelDevice& device, uint32_t first_handle = 0, uint64_t extra_bytes = 0);
+  // Takes what the hold lacks, as far as the GPU has room.
+  void Refill(const KernelDevice& device);
+  // Makes memory that the job has freed part of the hold. False if the hold lacks less than that.
+  bool Keep(const Piece& piece);
+  bool Keeps(uint32_t handle) const;
+  // Moves what it keeps into the hold's descriptor.
+  void Flush(const KernelDevice& device);
+  void FreeKept(const KernelDevice& device);
+
+ private:
+  void CountKept();
+
+  Files files_;
+  Ledger::Member* member_;
+  // The newest is last.
+  std::vector<Piece> kept_;
+};
+
+}  // namespace gpukeeper::agent
+
+#endif  // GPUKEEPER_SERVER_AGENT_HOOKS_LEASE_SHARE_H_

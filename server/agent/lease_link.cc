@@ -1,0 +1,124 @@
+#include "server/agent/lease_link.h"
+
+#include <poll.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+
+#include <array>
+#include <cerrno>
+#include <map>
+#include <ranges>
+
+#include "core/wire/file_passing.h"
+#include "core/wire/frame.h"
+#include "server/agent/hooks/accounts.h"
+#include "server/agent/options.h"
+
+namespace gpukeeper::agent {
+namespace {
+
+Result<OwnedFile> ConnectToLeases(const std::string& path) {
+  sockaddr_un address{.sun_family = AF_UNIX};
+  path.copy(address.sun_path, sizeof address.sun_path - 1);
+  OwnedFile link = OwnFile(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+  if (connect(link.descriptor, reinterpret_cast<sockaddr*>(&address), sizeof address) != 0)
+    return FailWithErrno("connect to " + path);
+  return link;
+}
+
+// Only the link's thread drops a lease, so the descriptors stay open.
+Result<> SendJoin(int link, int reply_socket) {
+  wire::JoinT join;
+  join.lease_tokens = Options::Get().lease_tokens;
+  std::vector<int> files = {reply_socket};
+  {
+    Accounts& accounts = Accounts::Get();
+    const std::scoped_lock lock(accounts.mutex);
+    for (const GpuAccount& account : accounts.gpus | std::views::values) {
+      for (const LeaseShare& lease : account.leases()) {
+        const LeaseShare::Files& own = lease.files();
+        join.leases.push_back(std::make_unique<wire::LeaseFilesT>(
+            wire::LeaseFilesT{.key = own.key,
+                              .gpu = own.gpu,
+                              .has_ledger = true,
+                              .has_hold = own.hold.has_value(),
+                              .is_for_restore = own.is_for_restore}));
+        files.push_back(own.ledger.file().descriptor());
+        if (own.hold) files.push_back(own.hold->descriptor);
+      }
+    }
+  }
+  return wire::SendDatagram(link, wire::Encode(std::move(join)), files);
+}
+
+Result<> Attach(wire::Datagram answer) {
+  GK_ASSIGN(const wire::BodyUnion body, wire::DecodeFrame(answer.bytes));
+  const wire::JoinedT* joined = body.AsJoined();
+  if (joined == nullptr || answer.files.size() != 1 + wire::CountFiles(joined->leases))
+    return Fail(Reason::kInternal, "The daemon did not send the process's leases.");
+  auto next_file = std::make_move_iterator(answer.files.begin());
+  GK_ASSIGN(BookingBoard board, BookingBoard::Open(*next_file++));
+  std::map<std::string, std::vector<std::pair<std::string, std::optional<LeaseShare::Files>>>>
+      by_gpu;
+  for (const auto& lease : joined->leases | std::views::take(wire::kMaxJoinedLeases)) {
+    std::optional<LeaseShare::Files> files;
+    if (lease->has_ledger) {
+      GK_ASSIGN(Ledger ledger, Ledger::Open(*next_file++));
+      files.emplace(lease->key, lease->gpu, lease->is_for_restore, std::move(ledger));
+      if (lease->has_hold) files->hold.emplace(*next_file++);
+    }
+    by_gpu[lease->gpu].emplace_back(lease->key, std::move(files));
+  }
+
+  Accounts& accounts = Accounts::Get();
+  const std::scoped_lock lock(accounts.mutex);
+  Accounts::BeforeFilesChange();
+  accounts.board = std::move(board);
+  for (const std::string& gpu : by_gpu | std::views::keys) accounts.gpus.try_emplace(gpu);
+  for (auto& [gpu, account] : accounts.gpus) account.SetLeases(std::move(by_gpu[gpu]));
+  accounts.OnFilesChanged();
+  accounts.Settle();
+  return {};
+}
+
+}  // namespace
+
+Result<> JoinLeases(const std::filesystem::path& agent_socket) {
+  GK_ASSIGN(const OwnedFile link,
+            ConnectToLeases(agent_socket.parent_path() / wire::kLeaseSocketName));
+  std::array<int, 2> ends{};
+  if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()) != 0)
+    return FailWithErrno("make a socket");
+  const OwnedFile ours = OwnFile(ends[0]);
+  std::optional<OwnedFile> theirs = OwnFile(ends[1]);
+
+  static bool has_been_answered = false;
+  Accounts::Get().awaits_leases = !has_been_answered;
+  const Cleanup stop_waiting([] { Accounts::Get().awaits_leases = false; });
+  GK_TRY(SendJoin(link.descriptor, theirs->descriptor));
+  theirs.reset();
+  // If the daemon ends, the kernel closes the other end. A child that was forked just now may keep
+  // that open, so the daemon's own socket is looked at too.
+  pollfd answer{.fd = ours.descriptor, .events = POLLIN};
+  while (poll(&answer, 1, 1000) <= 0) {
+    if (send(link.descriptor, "", 0, MSG_DONTWAIT | MSG_NOSIGNAL) < 0 && errno != EAGAIN)
+      return FailWithErrno("reach the daemon");
+  }
+  GK_TRY(wire::ReceiveDatagram(ours.descriptor).and_then(Attach));
+  has_been_answered = true;
+  return {};
+}
+
+bool HasJoined() {
+  Accounts& accounts = Accounts::Get();
+  const std::scoped_lock lock(accounts.mutex);
+  return accounts.board && accounts.board->HasDaemon();
+}
+
+void SettleHolds() {
+  Accounts& accounts = Accounts::Get();
+  const std::scoped_lock lock(accounts.mutex);
+  accounts.Settle();
+}
+
+}  // namespace gpukeeper::agent

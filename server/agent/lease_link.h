@@ -1,0 +1,22 @@
+#ifndef GPUKEEPER_SERVER_AGENT_LEASE_LINK_H_
+#define GPUKEEPER_SERVER_AGENT_LEASE_LINK_H_
+
+#include <filesystem>
+
+#include "core/base/error.h"
+
+namespace gpukeeper::agent {
+
+// Asks the daemon behind `agent_socket` for this process's leases, and gives them to the gate. It
+// waits for as long as that daemon lives. For the link's thread.
+Result<> JoinLeases(const std::filesystem::path& agent_socket);
+
+// Whether the daemon that last answered is still there.
+bool HasJoined();
+
+// Brings the holds to their targets. NVML then shows only what the job itself has.
+void SettleHolds();
+
+}  // namespace gpukeeper::agent
+
+#endif  // GPUKEEPER_SERVER_AGENT_LEASE_LINK_H_
