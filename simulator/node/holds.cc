@@ -1,6 +1,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "simulator/node/decision.h"
 #include "simulator/node/node.h"
@@ -13,7 +14,8 @@ uint64_t ErasePieces(NodeState& state, int hold, size_t first_slot, size_t end_s
   uint64_t bytes = 0;
   for (uint32_t i = state.piece_count; i-- > 0;) {
     PieceState& piece = state.pieces.at(i);
-    if (piece.hold != hold || piece.slot < first_slot || piece.slot >= end_slot) continue;
+    if (std::cmp_not_equal(piece.hold, hold) || piece.slot < first_slot || piece.slot >= end_slot)
+      continue;
     bytes += piece.bytes;
     piece = state.pieces.at(--state.piece_count);
   }

@@ -133,7 +133,9 @@ void EnforcementMonitor::InspectMembers(const LeaseRecord& lease, const Ledger& 
                                         const MemorySnapshot& snapshot, Seen& seen) {
   std::string disagreement;
   std::set<pid_t> strays;
-  for (const auto& [pid, member] : ledger.LiveMembers()) {
+  for (const auto& live : ledger.LiveMembers()) {
+    const pid_t pid = live.first;
+    const Ledger::Member* member = live.second;
     if (member->has_strayed) strays.insert(pid);
     const auto listed = std::ranges::find_if(snapshot.gpu_processes, [&](const GpuProcess& each) {
       return each.ancestry.key.pid == pid && each.presence == GpuProcess::Presence::kRunning;
