@@ -83,6 +83,18 @@ std::expected<uint64_t, std::string> ParseSize(std::string_view text) {
   return static_cast<uint64_t>(std::round(bytes));
 }
 
+std::expected<uint64_t, std::string> ParseJobSize(std::string_view text) {
+  constexpr uint64_t kSmallestContext = 64 << 20;
+  constexpr uint64_t kLikelyGib = 512;
+  const std::expected<uint64_t, std::string> bytes = ParseSize(text);
+  if (!bytes || *bytes == 0 || *bytes >= kSmallestContext || !Scan(text)[0].unit.empty())
+    return bytes;
+  return Refuse(
+      text,
+      std::format("has no unit, and as bytes is too small for a CUDA context; did you mean {}{}?",
+                  *bytes, *bytes < kLikelyGib ? "GiB" : "MiB"));
+}
+
 std::expected<std::chrono::milliseconds, std::string> ParseDuration(std::string_view text) {
   static const std::map<std::string, int> kMilliseconds = {
       {"ms", 1},           {"s", 1000},         {"sec", 1000},       {"second", 1000},

@@ -16,6 +16,10 @@ namespace gpukeeper {
 // Reads "4096", "8GiB", "8Gi", "1.5 gib" or "8 GB". A bare G, M, K or T is ambiguous.
 std::expected<uint64_t, std::string> ParseSize(std::string_view text);
 
+// As ParseSize, for what a job needs on a GPU. Other tools read a bare number there as MiB, so one
+// that is too small for a CUDA context is ambiguous.
+std::expected<uint64_t, std::string> ParseJobSize(std::string_view text);
+
 // Reads "90s", "5m", "1.5 h", "250ms" or "1h30m". A bare number is ambiguous.
 std::expected<std::chrono::milliseconds, std::string> ParseDuration(std::string_view text);
 

@@ -16,6 +16,7 @@
 #include <tuple>
 #include <vector>
 
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "common/text.h"
 
@@ -129,12 +130,18 @@ int RunChild(std::vector<std::string> command, const std::map<std::string, std::
   return end.si_code == CLD_EXITED ? end.si_status : kSignalled + end.si_status;
 }
 
-bool HasOrphans() {
-  pid_t ended = 0;
-  do {
-    ended = waitpid(-1, nullptr, WNOHANG);
-  } while (ended > 0);
-  return ended == 0;
+std::set<pid_t> LiveChildren() {
+  std::set<pid_t> children;
+  if (waitpid(-1, nullptr, WNOHANG) < 0) return children;
+  std::error_code unreadable;
+  for (const auto& entry : std::filesystem::directory_iterator("/proc", unreadable)) {
+    pid_t pid = 0;
+    // It gives 0 only for a child that runs.
+    if (absl::SimpleAtoi(entry.path().filename().native(), &pid) &&
+        waitpid(pid, nullptr, WNOHANG) == 0)
+      children.insert(pid);
+  }
+  return children;
 }
 
 }  // namespace gpukeeper::cli

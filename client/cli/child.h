@@ -5,6 +5,7 @@
 
 #include <functional>
 #include <map>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -23,8 +24,8 @@ int CheckProgram(const std::string& program);
 int RunChild(std::vector<std::string> command, const std::map<std::string, std::string>& variables,
              const std::function<void(pid_t)>& on_start);
 
-// After RunChild, whether a descendant of the command still runs.
-bool HasOrphans();
+// After RunChild, they include the descendants that the command has left behind.
+std::set<pid_t> LiveChildren();
 
 }  // namespace gpukeeper::cli
 

@@ -69,9 +69,17 @@ CLI::Option* Command::Size(const std::string& name, const std::function<void(uin
                            const std::string& help, const std::string& word,
                            uint64_t its_value) const {
   const auto parse = [=](const std::string& text) {
-    return !word.empty() && absl::EqualsIgnoreCase(text, word) ? its_value : ParseSize(text);
+    if (word.empty()) return ParseSize(text);
+    return (absl::EqualsIgnoreCase(text, word) ? its_value : ParseSize(text))
+        .transform_error(
+            [&](const std::string& why) { return std::format("{}; or give '{}'", why, word); });
   };
   return AddParsed(*app_, name, set, help, parse)->type_name("SIZE");
+}
+
+CLI::Option* Command::JobSize(const std::string& name, const std::function<void(uint64_t)>& set,
+                              const std::string& help) const {
+  return AddParsed(*app_, name, set, help, ParseJobSize)->type_name("SIZE");
 }
 
 CLI::Option* Command::Count(const std::string& name, const std::function<void(uint64_t)>& set,

@@ -48,6 +48,9 @@ class Command {
   CLI::Option* Size(const std::string& name, const std::function<void(uint64_t)>& set,
                     const std::string& help, const std::string& word = "",
                     uint64_t its_value = 0) const;
+  // What a job needs on a GPU.
+  CLI::Option* JobSize(const std::string& name, const std::function<void(uint64_t)>& set,
+                       const std::string& help) const;
   CLI::Option* Count(const std::string& name, const std::function<void(uint64_t)>& set,
                      const std::string& help) const;
   CLI::Option* Duration(const std::string& name,

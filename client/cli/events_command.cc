@@ -107,7 +107,8 @@ void AddEventsCommand(const Command& program) {
       ->delimiter(',')
       ->allow_extra_args(false)
       ->type_name("KIND")
-      ->transform(CLI::IsMember(Choices(*v1::Event::Kind_descriptor()), CLI::ignore_case));
+      ->transform(CLI::IsMember(Choices(*v1::Event::Kind_descriptor())))
+      ->transform([](const std::string& text) { return AsTyped(text); });
   CLI::Option* follow = events.app().add_flag("-f,--follow", arguments->follow,
                                               "Go on as they happen. With --json, each on a line");
   events.app().add_flag("--new", arguments->only_new, "Leave out those so far")->needs(follow);

@@ -50,7 +50,7 @@ FleetCommands::FleetCommands(const Command& program) : program_(&program.app()) 
       program.Add("fit", "List where this much GPU memory can be had, now or after reclaiming",
                   {"fit 4GiB", "fit 2GiB --gpus 2 --with-reclaim"}, nullptr);
   fit_ = &fit.app();
-  fit.Size(
+  fit.JobSize(
          "SIZE", [this](uint64_t bytes) { demand_.size_bytes = bytes; }, "On each GPU")
       ->required()
       ->type_name("");

@@ -167,10 +167,10 @@ void AddLeaseCommands(const Command& program) {
       add("resize", "Change a lease's size or limit, also under a running job",
           {"lease resize train --memory 3GiB", "lease resize train --limit none"}, Resize);
   resize.app().add_option("LEASE", arguments->lease, "The lease's id")->required()->type_name("");
-  resize.Size(
+  resize.JobSize(
       "-m,--memory", [arguments](uint64_t bytes) { arguments->size_bytes = bytes; },
       "Its new size");
-  AddLimitOption(resize, arguments->limit_bytes);
+  AddLimitOption(resize, arguments->limit_bytes, "by default one that equals the size follows it");
   resize.app().add_flag("-n,--dry-run", arguments->dry_run, "Only show whether it would work");
   add_on_lease("renew", "Start a lease's TTL afresh", "lease renew train", Renew);
   AddHolderOptions(add_on_lease("claim", "Release the memory to a holder that has no agent",

@@ -6,19 +6,20 @@
 
 namespace gpukeeper::cli {
 
-CLI::Option* AddLimitOption(const Command& command, std::optional<uint64_t>& limit_bytes) {
+CLI::Option* AddLimitOption(const Command& command, std::optional<uint64_t>& limit_bytes,
+                            std::string_view by_default) {
   return command.Size(
       "--limit", [&limit_bytes](uint64_t bytes) { limit_bytes = bytes; },
-      "The most that the holder can have on each GPU, or 'none' (default --memory)", "none",
-      UINT64_MAX);
+      std::format("The most that the holder can have on each GPU, or 'none' ({})", by_default),
+      "none", UINT64_MAX);
 }
 
 CLI::Option* LeaseOptions::AddOptions(const Command& command) {
   CLI::App& app = command.app();
-  CLI::Option* size = command.Size(
+  CLI::Option* size = command.JobSize(
       "-m,--memory", [this](uint64_t bytes) { size_bytes = bytes; },
       "How much to lease on each GPU, the CUDA context of about 600MiB included");
-  AddLimitOption(command, limit_bytes)->needs(size);
+  AddLimitOption(command, limit_bytes, "default --memory")->needs(size);
   const auto set_count = [this](uint32_t number) { count = number; };
   command.GpuCount(set_count, "How many GPUs, NVLink peers first (default 1)")->needs(size);
   app.add_option("-g,--gpu", gpus,

@@ -10,7 +10,8 @@
 namespace gpukeeper::cli {
 
 // Declares --limit.
-CLI::Option* AddLimitOption(const Command& command, std::optional<uint64_t>& limit_bytes);
+CLI::Option* AddLimitOption(const Command& command, std::optional<uint64_t>& limit_bytes,
+                            std::string_view by_default);
 
 // What `lease create` and `run` ask for, as it was typed.
 struct LeaseOptions {

@@ -103,8 +103,9 @@ void DescribeGrant(Invocation& cli, const std::vector<v1::Lease>& leases) {
     }
     for (const v1::RoomStep& step : lease.room_steps()) Out() << "  " << StepInWords(step) << '\n';
   }
-  if (tokens.empty()) return;
-  Out() << "Start the holder under 'gpukeeper run', with:\n  GPUKEEPER_LEASE="
+  if (tokens.empty() || leases[0].state() == v1::Lease::CLAIMED) return;
+  Out() << "Within " << FormatDuration(std::chrono::seconds(leases[0].ttl().seconds()))
+        << ", start the holder under 'gpukeeper run', with:\n  GPUKEEPER_LEASE="
         << absl::StrJoin(tokens, ",") << " CUDA_VISIBLE_DEVICES=" << absl::StrJoin(uuids, ",")
         << '\n';
 }

@@ -85,6 +85,19 @@ bool CouldEverFit(Invocation& cli, const v1::BatchCreateLeasesRequest& request) 
   return std::cmp_greater_equal(std::ranges::count_if(*devices, could_fit), request.count());
 }
 
+// A job's own out-of-memory error says nothing of its lease.
+void ExplainRefusals(Invocation& cli, const Handles& leases) {
+  for (const LeaseHandle& handle : leases) {
+    v1::RenewLeaseRequest request;
+    request.set_name(handle.name());
+    const auto renewed = cli.client().RenewLease(request, {.timeout = kReleaseTimeout});
+    if (!renewed.ok() || renewed->lease().refused_allocations() == 0) continue;
+    Say(std::format(
+        "The limit of {} refused {} of the job's allocations. Raise --memory or --limit.",
+        LimitOf(renewed->lease()), renewed->lease().refused_allocations()));
+  }
+}
+
 bool MayPass(const absl::Status& status) {
   const std::string reason = ErrorReason(status);
   return absl::IsResourceExhausted(status) || absl::IsUnavailable(status) ||
@@ -153,15 +166,20 @@ absl::StatusOr<int> RunLeased(Invocation& cli, LeaseOptions lease_options,
       std::ignore = cli.client().UpdateLease(update, {.timeout = kReleaseTimeout});
     }
   };
+  // As from a shell's process substitution.
+  const std::set<pid_t> inherited = LiveChildren();
   const int code = RunChild(std::move(command),
                             {{"GPUKEEPER_LEASE", absl::StrJoin(tokens, ",")},
                              {"CUDA_VISIBLE_DEVICES", absl::StrJoin(uuids, ",")}},
                             make_holder);
 
-  if (HasOrphans()) {
+  if (code != 0) ExplainRefusals(cli, leases);
+  if (!std::ranges::includes(inherited, LiveChildren())) {
     for (LeaseHandle& lease : leases) {
-      Say(std::format("The command has left processes behind. Lease {} lasts while they use it.",
-                      IdOf(lease.name())));
+      Say(
+          std::format("The command has left processes behind. Lease {} lasts while they use it, if "
+                      "they call CUDA within {}s.",
+                      IdOf(lease.name()), lease.resource().ttl().seconds()));
       lease.Disown();
     }
     return code;

@@ -75,7 +75,7 @@ Result<> UpdateHold(const cuda::Device& device, bool may_use_pieces, uint64_t mo
   if (given.files.empty()) return Fail(Reason::kInternal, "The worker was given no ledger.");
   GK_ASSIGN(const Ledger ledger, Ledger::Open(std::move(given.files[0])));
   // A job that keeps the lock must not stop the worker.
-  const std::optional<Cleanup> lock = ledger.TryLock();
+  const std::optional<Cleanup> lock = ledger.TryLock(std::chrono::milliseconds(20));
   if (!lock) return Fail(Reason::kBusy, "The lease's holder is changing its hold. Try again.");
 
   std::optional<EmptyHold> empty;

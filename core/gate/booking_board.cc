@@ -16,6 +16,8 @@ struct BoardRow {
   std::atomic<bool> is_used;
   std::array<char, 55> gpu;
   std::atomic<uint64_t> booked_bytes;
+  std::atomic<uint64_t> unleased_bytes;
+  std::atomic<uint64_t> version;
 };
 using BoardRows = std::array<BoardRow, 256>;
 
@@ -49,23 +51,26 @@ Result<OwnedFile> BookingBoard::Share() const {
   return OwnFile(file);
 }
 
-void BookingBoard::Set(std::string_view gpu, uint64_t bytes) {
+void BookingBoard::Set(std::string_view gpu, const Booking& booking) {
   for (BoardRow& row : file_.As<BoardRows>()) {
     if (row.is_used && gpu != row.gpu.data()) continue;
     if (!row.is_used) gpu.copy(row.gpu.data(), row.gpu.size() - 1);
-    row.booked_bytes = bytes;
+    row.booked_bytes = booking.booked_bytes;
+    row.unleased_bytes = booking.unleased_bytes;
+    row.version = booking.version;
     row.is_used = true;
     return;
   }
 }
 
-uint64_t BookingBoard::BookedBytes(std::string_view gpu) const {
+Booking BookingBoard::Read(std::string_view gpu) const {
   for (const BoardRow& row : file_.As<const BoardRows>()) {
     if (!row.is_used) break;
-    const uint64_t bytes = row.booked_bytes;
-    if (gpu == row.gpu.data()) return bytes > 0 && HasDaemon() ? bytes : 0;
+    if (gpu != row.gpu.data()) continue;
+    const Booking booking{row.booked_bytes, row.unleased_bytes, row.version};
+    return booking.is_empty() || HasDaemon() ? booking : Booking();
   }
-  return 0;
+  return {};
 }
 
 bool BookingBoard::HasDaemon() const {

@@ -9,8 +9,20 @@
 
 namespace gpukeeper {
 
-// Tells every agent how much of each GPU's free memory is booked: promised, but not held. Only the
-// daemon can write it.
+// What a GPU has for allocations outside any lease.
+struct Booking {
+  // Free memory that is promised, but not held.
+  uint64_t booked_bytes = 0;
+  // At least what nobody had leased or used at the daemon's last reading. More than that is free
+  // while a hold changes hands. The largest number is for a GPU where none does.
+  uint64_t unleased_bytes = UINT64_MAX;
+  // Rises with each reading.
+  uint64_t version = 0;
+
+  bool is_empty() const { return booked_bytes == 0 && unleased_bytes == UINT64_MAX; }
+};
+
+// Tells every agent each GPU's booking. Only the daemon can write it.
 class BookingBoard {
  public:
   static Result<BookingBoard> Create();
@@ -18,10 +30,10 @@ class BookingBoard {
 
   // A descriptor for an agent.
   Result<OwnedFile> Share() const;
-  void Set(std::string_view gpu, uint64_t bytes);
+  void Set(std::string_view gpu, const Booking& booking);
 
-  // 0 once the daemon has ended, since nobody would lower the figure again.
-  uint64_t BookedBytes(std::string_view gpu) const;
+  // Empty once the daemon has ended, since nobody would change it again.
+  Booking Read(std::string_view gpu) const;
   bool HasDaemon() const;
 
   int descriptor() const { return file_.descriptor(); }

@@ -3,7 +3,7 @@
 #include <fcntl.h>
 
 #include <algorithm>
-#include <cerrno>
+#include <thread>
 
 namespace gpukeeper {
 namespace {
@@ -12,20 +12,13 @@ namespace {
 constexpr off_t kLedgerLockByte = Ledger::kMaxMembers;
 constexpr size_t kSlotsPerRequest = std::tuple_size_v<decltype(kernel::ExportParameters::handles)>;
 
-bool SetByteLock(int file, int command, int16_t type, off_t byte) {
+bool SetByteLock(int file, int16_t type, off_t byte) {
   const flock lock{.l_type = type, .l_start = byte, .l_len = 1};
-  while (fcntl(file, command, &lock) != 0) {
-    if (errno != EINTR) return false;
-  }
-  return true;
-}
-
-Cleanup UnlockLater(int file) {
-  return Cleanup([file] { SetByteLock(file, F_SETLK, F_UNLCK, kLedgerLockByte); });
+  return fcntl(file, F_SETLK, &lock) == 0;
 }
 
 void Reset(Ledger::Member& member, bool is_present) {
-  member.used_bytes = member.kept_bytes = member.process_bytes = 0;
+  member.used_bytes = member.suspended_bytes = member.kept_bytes = member.process_bytes = 0;
   member.is_suspended = member.has_managed_memory = false;
   member.shares_memory = member.has_strayed = false;
   member.is_present = is_present;
@@ -79,31 +72,33 @@ uint64_t Ledger::HoldBytes() const {
   return bytes;
 }
 
+bool Ledger::has_managed_memory() const {
+  return std::ranges::any_of(members(),
+                             [](const Member& member) { return member.has_managed_memory.load(); });
+}
+
 uint64_t Ledger::HoldTarget() const {
-  bool has_running = false;
-  bool has_suspended = false;
-  for (const Member& member : members()) {
-    // Managed memory takes its pages past the gate, so a hold would starve it.
-    if (member.has_managed_memory) return 0;
-    if (member.is_present) (member.is_suspended ? has_suspended : has_running) = true;
-  }
-  if (!data().may_hold || (has_suspended && !has_running)) return 0;
+  const bool has_lapsed =
+      std::ranges::any_of(members(), [](const Member& each) { return each.is_suspended.load(); }) &&
+      std::ranges::none_of(members(), &Member::is_running);
+  // Managed memory takes its pages past the gate, so a hold would starve it.
+  if (!data().may_hold || has_lapsed || has_managed_memory()) return 0;
   return SaturatingSubtract(data().size_bytes, UsedBytes()) / kDevicePageBytes * kDevicePageBytes;
 }
 
-Cleanup Ledger::Lock() const {
-  SetByteLock(file_.descriptor(), F_SETLKW, F_WRLCK, kLedgerLockByte);
-  return UnlockLater(file_.descriptor());
-}
-
-std::optional<Cleanup> Ledger::TryLock() const {
-  if (!SetByteLock(file_.descriptor(), F_SETLK, F_WRLCK, kLedgerLockByte)) return std::nullopt;
-  return UnlockLater(file_.descriptor());
+std::optional<Cleanup> Ledger::TryLock(std::chrono::milliseconds timeout) const {
+  const int file = file_.descriptor();
+  const auto deadline = std::chrono::steady_clock::now() + timeout;
+  while (!SetByteLock(file, F_WRLCK, kLedgerLockByte)) {
+    if (std::chrono::steady_clock::now() >= deadline) return std::nullopt;
+    std::this_thread::sleep_for(std::chrono::microseconds(20));
+  }
+  return Cleanup([file] { SetByteLock(file, F_UNLCK, kLedgerLockByte); });
 }
 
 Ledger::Member* Ledger::Join() const {
   for (uint32_t number = 0; number < kMaxMembers; ++number) {
-    if (!SetByteLock(file_.descriptor(), F_SETLK, F_WRLCK, number)) continue;
+    if (!SetByteLock(file_.descriptor(), F_WRLCK, number)) continue;
     Reset(data().members[number], /*is_present=*/true);
     data().member_count = std::max(data().member_count.load(), number + 1);
     return &data().members[number];

@@ -5,6 +5,7 @@
 
 #include <array>
 #include <atomic>
+#include <chrono>
 #include <cstdint>
 #include <map>
 #include <optional>
@@ -27,12 +28,18 @@ inline constexpr uint64_t kNoLimit = UINT64_MAX;
 // belong to a process, and end when that closes any descriptor of the file.
 class Ledger {
  public:
-  static constexpr size_t kMaxMembers = 256;
+  static constexpr size_t kMaxMembers = 4096;
   static constexpr size_t kMaxPieces = 16384;
-  // The most that a release leaves open to others beyond what it is for.
+  // A release leaves the rest of a piece open to others for a moment. What a job has freed stays
+  // one piece, however large.
   static constexpr uint64_t kPieceBytes = 256 * kMiB;
 
   struct Member {
+    // A launcher that has only called cuInit is present, but not running.
+    bool is_running() const {
+      return is_present && !is_suspended && (used_bytes > 0 || process_bytes > kept_bytes);
+    }
+
     std::atomic<bool> is_present;
     std::atomic<bool> is_suspended;
     std::atomic<bool> has_managed_memory;
@@ -42,6 +49,8 @@ class Ledger {
     std::atomic<bool> has_strayed;
     // What counts against this lease.
     std::atomic<uint64_t> used_bytes;
+    // What it used when its suspension began, until that ends. It counts against the limit.
+    std::atomic<uint64_t> suspended_bytes;
     // Its part of the hold that is not in the descriptor yet.
     std::atomic<uint64_t> kept_bytes;
     // All that NVML should show for it on this GPU.
@@ -50,9 +59,11 @@ class Ledger {
 
   // Jobs outlast daemons, so every release must keep this layout.
   struct Data {
-    // The daemon writes these four.
+    // The daemon writes these five.
     std::atomic<uint64_t> size_bytes;
     std::atomic<uint64_t> limit_bytes;
+    // What the holder's processes that are no members use.
+    std::atomic<uint64_t> ungated_bytes;
     std::atomic<bool> may_hold;
     // The count has proved wrong, so the gate is to refuse nothing.
     std::atomic<bool> is_set_aside;
@@ -86,12 +97,13 @@ class Ledger {
   uint64_t UsedBytes() const;
   // What is held, in the descriptor or not.
   uint64_t HoldBytes() const;
-  // What should be held: the unused part, unless all of its processes are suspended.
+  bool has_managed_memory() const;
+  // What should be held: the unused part, unless a process is suspended and none is running.
   uint64_t HoldTarget() const;
 
   // Keeps other processes out, but not this one's other threads.
-  [[nodiscard]] Cleanup Lock() const;
-  std::optional<Cleanup> TryLock() const;
+  // Empty after the timeout, since whoever has it may be stopped.
+  std::optional<Cleanup> TryLock(std::chrono::milliseconds timeout = {}) const;
 
   // The rest needs the lock.
 

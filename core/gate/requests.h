@@ -20,6 +20,8 @@ inline constexpr uint32_t kNoMemory = 0x51;
 inline constexpr uint32_t kMemoryClass = 0x40;
 inline constexpr uint32_t kSubdeviceClass = 0x2080;
 inline constexpr uint32_t kChannelGroupClass = 0xA06C;
+// Each CUDA context has one.
+inline constexpr uint32_t kSubcontextClass = 0x9067;
 inline constexpr std::array<uint32_t, 2> kHostMemoryClasses = {0x3E, 0x71};
 
 // Of the module for managed memory. They register a GPU and an address space with it, which takes

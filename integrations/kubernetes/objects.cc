@@ -39,7 +39,11 @@ absl::StatusOr<PodRequest> RequestIn(const Json& annotations) {
   const Json limit = annotations["gpukeeper/memory-limit"];
   if (!memory.exists() && !gpus.exists() && !placement.exists() && !limit.exists())
     return PodRequest();
-  PodRequest request{{ParseSize(memory.text()).value_or(0)}, placement.text() == "spread"};
+  const auto size = ParseJobSize(memory.text());
+  if (!size && ParseSize(memory.text()))
+    return absl::InvalidArgumentError("annotation gpukeeper/memory: " +
+                                      size.error().substr(0, 4 * kMaxQuoteBytes));
+  PodRequest request{{size.value_or(0)}, placement.text() == "spread"};
   if (request.demand.size_bytes == 0)
     return Malformed("memory", memory.text(), "a size such as 8Gi");
   request.limit_bytes = limit.exists() ? LimitIn(limit.text()) : request.demand.size_bytes;

@@ -7,10 +7,12 @@
 #include "core/wire/frame.h"
 #include "server/agent/hooks/accounts.h"
 #include "server/agent/hooks/hooks.h"
+#include "server/agent/lease_link.h"
 #include "server/agent/link.h"
 #include "server/agent/options.h"
 #include "server/agent/quiet_thread.h"
 #include "server/agent/registry.h"
+#include "server/agent/sibling_link.h"
 
 namespace gpukeeper::agent {
 namespace {
@@ -18,16 +20,23 @@ namespace {
 // In the child of a workload, the agent's threads are gone and may have left locks taken.
 std::atomic<bool> forked = false;
 
+void BeforeFork() { MutexOfNewLeases().lock(); }
+
+void AfterForkInParent() { MutexOfNewLeases().unlock(); }
+
+void AfterForkInChild() {
+  MutexOfNewLeases().unlock();
+  forked = true;
+  CloseLink();
+  CloseSiblingSocket();
+  Accounts::CloseFilesInChild();
+}
+
 void Start() {
   Options::Get();
   // Both fail only without memory, and then no agent is better than a careless one.
-  if (!cuda::WatchForExit() || pthread_atfork(nullptr, nullptr, [] {
-                                 forked = true;
-                                 CloseLink();
-                                 Accounts::CloseFilesInChild();
-                               }) != 0) {
+  if (!cuda::WatchForExit() || pthread_atfork(BeforeFork, AfterForkInParent, AfterForkInChild) != 0)
     return;
-  }
   InstallHooks();
   std::promise<void> settled;
   const std::future<void> first_try = settled.get_future();

@@ -17,6 +17,11 @@
 namespace gpukeeper::agent {
 namespace {
 
+using LinkClock = std::chrono::steady_clock;
+
+// By then, a daemon that is stuck has been restarted.
+constexpr std::chrono::seconds kMaxWaitWithoutToken{90};
+
 Result<OwnedFile> ConnectToLeases(const std::string& path) {
   sockaddr_un address{.sun_family = AF_UNIX};
   path.copy(address.sun_path, sizeof address.sun_path - 1);
@@ -26,27 +31,34 @@ Result<OwnedFile> ConnectToLeases(const std::string& path) {
   return link;
 }
 
-// Only the link's thread drops a lease, so the descriptors stay open.
+// Appends the process's leases and their descriptors. The caller has the accounts' mutex.
+void ListLeases(bool includes_restore, std::vector<std::unique_ptr<wire::LeaseFilesT>>& leases,
+                std::vector<int>& files) {
+  for (const GpuAccount& account : Accounts::Get().gpus | std::views::values) {
+    for (const LeaseShare& lease : account.leases()) {
+      const LeaseShare::Files& own = lease.files();
+      if (own.is_for_restore && !includes_restore) continue;
+      leases.push_back(std::make_unique<wire::LeaseFilesT>(
+          wire::LeaseFilesT{.key = own.key,
+                            .gpu = own.gpu,
+                            .has_ledger = true,
+                            .has_hold = own.hold.has_value(),
+                            .is_for_restore = own.is_for_restore}));
+      files.push_back(own.ledger.file().descriptor());
+      if (own.hold) files.push_back(own.hold->descriptor);
+    }
+  }
+}
+
+// Without the mutex, since a daemon that is stalled can block it. Only the link's thread drops a
+// lease meanwhile, so the descriptors stay open.
 Result<> SendJoin(int link, int reply_socket) {
   wire::JoinT join;
   join.lease_tokens = Options::Get().lease_tokens;
   std::vector<int> files = {reply_socket};
   {
-    Accounts& accounts = Accounts::Get();
-    const std::scoped_lock lock(accounts.mutex);
-    for (const GpuAccount& account : accounts.gpus | std::views::values) {
-      for (const LeaseShare& lease : account.leases()) {
-        const LeaseShare::Files& own = lease.files();
-        join.leases.push_back(std::make_unique<wire::LeaseFilesT>(
-            wire::LeaseFilesT{.key = own.key,
-                              .gpu = own.gpu,
-                              .has_ledger = true,
-                              .has_hold = own.hold.has_value(),
-                              .is_for_restore = own.is_for_restore}));
-        files.push_back(own.ledger.file().descriptor());
-        if (own.hold) files.push_back(own.hold->descriptor);
-      }
-    }
+    const std::scoped_lock lock(Accounts::Get().mutex);
+    ListLeases(/*includes_restore=*/true, join.leases, files);
   }
   return wire::SendDatagram(link, wire::Encode(std::move(join)), files);
 }
@@ -83,6 +95,26 @@ Result<> Attach(wire::Datagram answer) {
 
 }  // namespace
 
+std::mutex& MutexOfNewLeases() {
+  static std::mutex mutex;
+  return mutex;
+}
+
+Result<> ReceiveLeases(int socket) {
+  const std::scoped_lock lock(MutexOfNewLeases());
+  return wire::ReceiveDatagram(socket).and_then(Attach);
+}
+
+Result<> SendLeases(int socket) {
+  Accounts& accounts = Accounts::Get();
+  const std::scoped_lock lock(accounts.mutex);
+  if (!accounts.board) return Fail(Reason::kInternal, "The process has no leases.");
+  wire::JoinedT joined;
+  std::vector<int> files = {accounts.board->descriptor()};
+  ListLeases(/*includes_restore=*/false, joined.leases, files);
+  return wire::SendDatagram(socket, wire::Encode(std::move(joined)), files, MSG_DONTWAIT);
+}
+
 Result<> JoinLeases(const std::filesystem::path& agent_socket) {
   GK_ASSIGN(const OwnedFile link,
             ConnectToLeases(agent_socket.parent_path() / wire::kLeaseSocketName));
@@ -93,8 +125,13 @@ Result<> JoinLeases(const std::filesystem::path& agent_socket) {
   std::optional<OwnedFile> theirs = OwnFile(ends[1]);
 
   static bool has_been_answered = false;
-  Accounts::Get().awaits_leases = !has_been_answered;
-  const Cleanup stop_waiting([] { Accounts::Get().awaits_leases = false; });
+  // Without a token it may hold a lease by its pid or its pod, or none.
+  if (!has_been_answered) {
+    Accounts::Get().awaits_leases_until = Options::Get().lease_tokens.empty()
+                                              ? LinkClock::now() + kMaxWaitWithoutToken
+                                              : LinkClock::time_point::max();
+  }
+  const Cleanup stop_waiting([] { Accounts::Get().awaits_leases_until = LinkClock::time_point(); });
   GK_TRY(SendJoin(link.descriptor, theirs->descriptor));
   theirs.reset();
   // If the daemon ends, the kernel closes the other end. A child that was forked just now may keep
@@ -104,7 +141,7 @@ Result<> JoinLeases(const std::filesystem::path& agent_socket) {
     if (send(link.descriptor, "", 0, MSG_DONTWAIT | MSG_NOSIGNAL) < 0 && errno != EAGAIN)
       return FailWithErrno("reach the daemon");
   }
-  GK_TRY(wire::ReceiveDatagram(ours.descriptor).and_then(Attach));
+  GK_TRY(ReceiveLeases(ours.descriptor));
   has_been_answered = true;
   return {};
 }

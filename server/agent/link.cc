@@ -7,7 +7,6 @@
 #include <unistd.h>
 
 #include <atomic>
-#include <thread>
 
 #include "common/version.h"
 #include "core/executor/dispatch.h"
@@ -17,6 +16,7 @@
 #include "server/agent/lease_link.h"
 #include "server/agent/options.h"
 #include "server/agent/quiet_thread.h"
+#include "server/agent/sibling_link.h"
 #include "server/agent/workload_executor.h"
 
 namespace gpukeeper::agent {
@@ -124,8 +124,9 @@ void KeepLink(const std::function<void()>& on_settled) {
     executor.EndSuspensionIfSealed();
     const std::string news = served ? "The daemon closed the connection." : served.error().message;
     if (news != std::exchange(last_told, news)) Log(news);
+    if (HasGate()) AskSiblings();
     on_settled();
-    std::this_thread::sleep_for(std::exchange(pause, std::min(2 * pause, kMaxPause)));
+    ServeSiblings(std::exchange(pause, std::min(2 * pause, kMaxPause)));
   }
 }
 

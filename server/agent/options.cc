@@ -1,5 +1,6 @@
 #include "server/agent/options.h"
 
+#include <cctype>
 #include <cstdlib>
 #include <filesystem>
 
@@ -13,10 +14,15 @@ const Options& Options::Get() {
   static const Options& options = *[] {
     // The workload may change its folder before the agent has to reconnect.
     std::error_code unset;
+    std::string tokens = ReadVariable("GPUKEEPER_LEASE").substr(0, wire::kMaxTokensBytes);
+    for (char& letter : tokens)
+      letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
     return new Options{std::filesystem::absolute(ReadVariable("GPUKEEPER_AGENT_SOCKET"), unset),
                        ReadVariable("GPUKEEPER_ALLOW").substr(0, wire::kMaxAllowBytes),
-                       ReadVariable("GPUKEEPER_LEASE").substr(0, wire::kMaxTokensBytes),
-                       !ReadVariable("GPUKEEPER_AGENT_LOG").empty(), FindRankVariable()};
+                       tokens,
+                       !ReadVariable("GPUKEEPER_AGENT_LOG").empty(),
+                       !ReadVariable("KUBERNETES_SERVICE_HOST").empty(),
+                       FindRankVariable()};
   }();
   return options;
 }

@@ -15,6 +15,7 @@ struct Options {
   std::string allow;
   std::string lease_tokens;
   bool log = false;
+  bool is_in_pod = false;
   // As FindRankVariable gives it.
   std::string rank_variable;
 };

@@ -10,7 +10,6 @@
 #include "server/agent/hooks/barrier.h"
 #include "server/agent/hooks/fast_checkpoint.h"
 #include "server/agent/hooks/gate.h"
-#include "server/agent/lease_link.h"
 #include "server/agent/ranks.h"
 
 namespace gpukeeper::agent {
@@ -44,9 +43,7 @@ Result<> Suspension::Prepare(const cuda::Driver& driver, const SuspensionMark& m
     GK_ASSIGN(mark_, MarkFile::Create(mark));
     if (!closed_barrier_) closed_barrier_ = CloseBarrier();
     GK_TRY(AwaitCallsUnderWay(timeout));
-    ResetRestoreWait();
-    // The daemon is about to read the process's size, which must not include its hold.
-    SettleHolds();
+    OnSuspensionBegun();
     // Until now, the process could still share memory or allocate managed memory.
     GK_TRY(CheckSuspendable(driver, mark.bytes));
     if (!fast_checkpoints_) fast_checkpoints_ = SpeedUpCheckpoints();

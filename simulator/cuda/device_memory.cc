@@ -113,8 +113,10 @@ void OpenDevice(const Node& node, int gpu) {
 
 bool OpenChannels(int gpu) {
   static std::atomic<uint32_t> last_handle = 0x5D000000;
-  return SendToKernel(
-             AllocateRequest{kClient, kFirstDevice + gpu, ++last_handle, kChannelGroupClass}) == 0;
+  const uint32_t group = ++last_handle;
+  return SendToKernel(AllocateRequest{kClient, kFirstDevice + gpu, group, kChannelGroupClass}) ==
+             0 &&
+         SendToKernel(AllocateRequest{kClient, group, ++last_handle, kSubcontextClass}) == 0;
 }
 
 MemoryFigures ReadMemoryFigures(int gpu) {

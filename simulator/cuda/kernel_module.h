@@ -16,6 +16,7 @@ inline constexpr uint32_t kClient = 0xC1D00001;
 inline constexpr uint32_t kDeviceMemoryClass = 0x40;
 inline constexpr uint32_t kSubdeviceClass = 0x2080;
 inline constexpr uint32_t kChannelGroupClass = 0xA06C;
+inline constexpr uint32_t kSubcontextClass = 0x9067;
 // A device's and its subdevice's handles are these plus its number on the node.
 inline constexpr uint32_t kFirstDevice = 0x5A000000;
 inline constexpr uint32_t kFirstSubdevice = 0x5B000000;

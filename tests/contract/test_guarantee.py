@@ -92,7 +92,7 @@ def test_a_second_process_gets_what_the_first_has_freed_or_left(api, start_job, 
 
 
 @pytest.mark.parametrize("leased", [False, True])
-def test_a_neighbour_allocates_during_a_restore(api, start_job, neighbour, report, leased):
+def test_a_neighbour_allocates_during_a_restore(api, machine, start_job, neighbour, report, leased):
     token = api.lease(8 * GIB).token if leased else ""
     job = start_job(
         f"{START}; data = filled(6 * GIB)", GPUKEEPER_ALLOW="suspend", GPUKEEPER_LEASE=token
@@ -106,15 +106,18 @@ print(0, flush=True)
 while figures()[0] > held and time.monotonic() < end: pass
 take_all(blocks)""")
     neighbour.receive()
+    # A simulated restore would otherwise take no time.
+    if machine.simulated:
+        machine.fault(0, "checkpoint-stalls")
     resumption = api.ResumeProcess.future(name=job.name)
     assert neighbour.receive() > 8 * GIB
-    during = not resumption.done()
+    assert not resumption.done()
+    if machine.simulated:
+        machine.fault(0, "none")
     # If it has snatched a piece on its way from the hold to the job, the restore waits for it.
     with contextlib.suppress(AssertionError):
         wait_until(resumption.done, 5)
-    report(
-        f"a neighbour took all during a restore: {during}, which waited: {not resumption.done()}"
-    )
+    report(f"a neighbour took all during a restore, which waited: {not resumption.done()}")
     neighbour("give_back(blocks)")
     resumption.result()
     assert job("holds(data)")

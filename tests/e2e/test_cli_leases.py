@@ -132,6 +132,19 @@ def test_runs_lease_outlasts_a_restart_of_the_daemon(cli, daemon, start_daemon, 
     assert (run.returncode, api.ListLeases().leases) == (0, [])
 
 
+def test_run_says_when_the_limit_has_failed_its_command(cli, api, machine, package):
+    job = machine.command(package.simulator, "workload", "--live=3GiB")
+    done = cli.run("run --memory 2GiB --", *job)
+    assert b"The limit of 2 GiB refused 1 of the job's allocations" in done.stderr
+    assert "refused so far: 1" in cli("events --kind LIMIT_REACHED")
+
+
+def test_run_does_not_take_inherited_children_for_its_commands(cli, api, package):
+    script = f"{package.cli} run --memory 8GiB -- true > >(cat)"
+    assert cli("run -- bash -c", script) == ""
+    assert not api.ListLeases().leases
+
+
 def test_run_explains_mistakes_and_leaves_no_lease(cli, api, daemon):
     assert "Could not run" in cli.fails("run --memory 1GiB -- no-such-program", 127)
     assert "Could not run" in cli.fails("run --memory 1GiB -- /etc/passwd", 126)
@@ -139,6 +152,9 @@ def test_run_explains_mistakes_and_leaves_no_lease(cli, api, daemon):
     assert "but is 360000s" in cli.fails("lease create -m 1GiB --ttl 100h", 2)
     assert "--memory" in cli.fails("run --gpus 2 -- true", 2)
     assert "above 0" in cli.fails("run --memory 0 -- true", 2)
+    assert "did you mean 24000MiB?" in cli.fails("run --memory 24000 -- true", 2)
+    assert "did you mean 8GiB?" in cli.fails("lease resize train --memory 8", 2)
+    assert "or give 'none'" in cli.fails("run --memory 1GiB --limit off -- true", 2)
     assert "api.sock" in cli.fails(f"-s {daemon.address} run --memory 1GiB -- true", 2)
     assert not api.ListLeases().leases
 

@@ -55,11 +55,13 @@ def test_a_holder_waits_for_memory_that_was_taken_and_the_taker_is_named(api, st
 
 
 def test_a_job_does_not_fail_against_the_hold_of_a_stalled_daemon(daemon, api, start_job):
-    job = start_job("from driver import *", GPUKEEPER_LEASE=api.lease(9 * GIB).token)
+    job = start_job("from driver import *")
+    api.lease(9 * GIB, holder={"process": job.name})
     daemon.process.send_signal(signal.SIGSTOP)
     try:
-        job.send("start(); fits(8 * GIB), fits(9 * GIB)")
-        wait_until(job.agents_threads)
+        job("start()")
+        job.send("fits(8 * GIB), fits(9 * GIB)")
+        assert not job.answers_within(0.5)
     finally:
         daemon.process.send_signal(signal.SIGCONT)
     assert job.receive() == [True, False]
@@ -87,6 +89,9 @@ def test_a_restart_keeps_the_hold_the_limit_and_every_lease(
         daemon.kill()
         api = start_daemon(machine, folder=daemon.folder).admin
         wait_until(lambda: not api.GetLease(name=waiting.name).HasField("error"))
+        assert "has not reported" in api.GetLease(name=claimed.name).unenforced_reason
+        api.DeleteLease(name=waiting.name)
+        assert api.available() == 4 * GIB
     finally:
         os.kill(holder.pid, signal.SIGCONT)
     wait_until(lambda: is_whole(api, claimed))
@@ -107,6 +112,71 @@ def test_a_lease_for_a_running_job_is_enforced_at_once(api, job):
     lease = api.lease(4 * GIB, holder={"process": job.name})
     assert is_whole(api, lease)
     assert job("fits(3 * GIB), fits(4 * GIB)") == [True, False]
+
+
+def test_a_lease_below_what_a_running_job_uses_is_refused(api, job):
+    job("filled(3 * GIB)")
+    with refused("FAILED_PRECONDITION", "IN_USE", saying="already uses 3.5"):
+        api.lease(2 * GIB, holder={"process": job.name})
+    assert job("fits(GIB)")
+    api.lease(2 * GIB, limit=NO_LIMIT, holder={"process": job.name})
+
+
+def test_a_token_is_read_in_either_case_and_an_unknown_one_is_logged(daemon, api, start_job):
+    assert not start_job(GPUKEEPER_LEASE=api.lease(GIB).token.upper())("fits(GIB)")
+    lost = start_job(GPUKEEPER_LEASE="0123")
+    wait_until(lambda: f"process {lost.pid} names no lease" in daemon.log())
+
+
+def test_a_new_context_is_not_taken_for_managed_memory(api, start_job):
+    lease = api.lease(8 * GIB)
+    start_job(
+        f"{START}; call('cuDevicePrimaryCtxRelease_v2', 0); start()", GPUKEEPER_LEASE=lease.token
+    )
+    assert api.GetLease(name=lease.name).unenforced_reason == ""
+
+
+def test_a_holder_that_is_only_booked_fails_and_does_not_wait_for_ever(api, start_job):
+    holder = start_job(f"{START}; managed(MIB)", GPUKEEPER_LEASE=api.lease(4 * GIB).token)
+    start_job(f"{ALLOCATING}; take_all(blocks)", agent=False)
+    assert not holder("fits(GIB)")
+
+
+def test_a_busy_holders_booking_binds_jobs_with_the_agent(api, start_job):
+    token = api.lease(8 * GIB).token
+    holder = start_job(
+        f"{START}; managed(MIB); loop = Repeating(lambda: fits(2 * MIB))", GPUKEEPER_LEASE=token
+    )
+    assert start_job()("[fits(6 * GIB) for _ in range(3)]") == [False] * 3
+    holder("loop.stop()")
+
+
+def test_a_job_with_the_agent_takes_nothing_of_a_hold_that_changes_hands(api, start_job):
+    lease = api.lease(8 * GIB)
+    holder = start_job(f"{START}; filled(2 * GIB)", GPUKEEPER_LEASE=lease.token)
+    neighbour = start_job(f"{ALLOCATING}; take_all(blocks); taken = len(blocks)")
+    neighbour("""def snatch():
+    with contextlib.suppress(RuntimeError): blocks.append(get('cuMemAlloc_v2', 256 * MIB))
+loop = Repeating(snatch)""")
+    assert holder("all(fits(4 * GIB) and fits(2 * MIB) for _ in range(500))")
+    holder.finish()
+    wait_until(lambda: held(api, lease) > 8 * GIB - 32 * MIB)
+    assert neighbour("loop.stop(); len(blocks) - taken") == 0
+
+
+def test_a_resize_counts_a_suspended_holder(api, start_job):
+    lease = api.lease(4 * GIB)
+    job = start_job(
+        f"{START}; filled(3 * GIB)", GPUKEEPER_LEASE=lease.token, GPUKEEPER_ALLOW="suspend"
+    )
+    api.suspend(job)
+    with refused("FAILED_PRECONDITION", "IN_USE", saying="uses 3.5"):
+        api.UpdateLease(name=lease.name, size_bytes=GIB)
+    with refused("RESOURCE_EXHAUSTED", "OUT_OF_MEMORY", saying="3 GiB short"):
+        api.UpdateLease(name=lease.name, size_bytes=13 * GIB)
+    api.UpdateLease(name=lease.name, size_bytes=10 * GIB)
+    api.ResumeProcess(name=job.name)
+    assert job("fits(6 * GIB)")
 
 
 def test_a_forked_child_keeps_no_hold(api, start_job):

@@ -219,6 +219,7 @@ def test_pods_without_the_annotation_are_bound_and_malformed_ones_wait(world):
     mistakes = {
         "size": (pod_object("size", "8G"), "gpukeeper/memory is '8G' but must be a size"),
         "count": (pod_object("count", "1Gi", gpu_count="0"), "gpukeeper/gpu-count is '0'"),
+        "bare": (pod_object("bare", "24000"), "did you mean 24000MiB?"),
         "alone": (pod_object("alone", gpu_count="2"), "gpukeeper/memory is ''"),
         "limit": (pod_object("limit", "2Gi", memory_limit="1Gi"), "a size of at least"),
         "way": (pod_object("way", "1Gi", placement="tight"), "pack or spread"),

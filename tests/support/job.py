@@ -1,6 +1,7 @@
 import contextlib
 import json
 import os
+import select
 import subprocess
 import sys
 import tempfile
@@ -57,6 +58,9 @@ class Job:
         line = self.process.stdout.readline()
         assert line, f"exit code {self.process.wait()}: {self.errors()}"
         return json.loads(line)
+
+    def answers_within(self, seconds):
+        return bool(select.select([self.process.stdout], [], [], seconds)[0])
 
     def __call__(self, code):
         """Returns the value of the code's last expression."""

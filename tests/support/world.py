@@ -105,9 +105,10 @@ class World:
 
         def is_held():
             shown = self.api.GetLease(name=lease.name)
-            return shown.used_bytes + shown.held_bytes > shown.size_bytes - 2 * MIB
+            return shown.used_bytes + shown.held_bytes > shown.size_bytes - 2 * MIB and shown
 
-        wait_until(is_held)
+        # By the daemon's account, not the gate's.
+        rest = wait_until(is_held).held_bytes
         if not self.neighbour:
             self.neighbour = self.stack.enter_context(Job(self.machine, None))
             self.neighbour("from driver import *; from allocating import *; call('cuInit', 0)")
@@ -118,7 +119,7 @@ class World:
         self.neighbour("handles = []")
         for _ in range(2):
             self.neighbour(f"create_all({gpu}, handles)")
-            job("block = free_bytes() >= 2 * MIB and filled(free_bytes() // (2 * MIB) * (2 * MIB))")
+            job(f"block = {rest} and filled({rest})")
             self.neighbour(f"create_all({gpu}, handles)")
             job("if block: call('cuMemFree_v2', block)")
         self.neighbour("while handles: call('cuMemRelease', handles.pop())")

@@ -2,6 +2,7 @@
 #define GPUKEEPER_SERVER_AGENT_HOOKS_ACCOUNTS_H_
 
 #include <atomic>
+#include <chrono>
 #include <condition_variable>
 #include <cstdint>
 #include <map>
@@ -25,7 +26,7 @@ struct Accounts {
 
   // Null for a device that the gate has not seen opened.
   std::pair<const std::string, GpuAccount>* Find(uint32_t client, uint32_t handle);
-  uint64_t BookedBytes(const std::string& gpu) const { return board ? board->BookedBytes(gpu) : 0; }
+  Booking BookingOf(const std::string& gpu) const { return board ? board->Read(gpu) : Booking(); }
   // Writes what the daemon is to know of this process into its ledgers.
   void Report();
   void Settle();
@@ -41,8 +42,9 @@ struct Accounts {
   bool has_managed_memory = false;
   // These two may be read without the mutex.
   std::atomic<bool> has_leases = false;
-  // A daemon has the process's first Join and has not answered, so it may hold the job's memory.
-  std::atomic<bool> awaits_leases = false;
+  // Until then an allocation that finds the GPU full waits, since a hold that the process has not
+  // been given yet may be the cause.
+  std::atomic<std::chrono::steady_clock::time_point> awaits_leases_until;
 
   // Safe in the child of a fork, which must keep no hold alive.
   static void CloseFilesInChild();

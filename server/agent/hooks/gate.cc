@@ -24,12 +24,16 @@ constexpr std::chrono::seconds kMaxWaitAtEndOfLease{2};
 
 // The daemon lowers a booking within this time, once it has been used or given up.
 constexpr std::chrono::milliseconds kMaxAgeOfBooking{600};
+// If memory stays free for this long and is not booked, no hold is missing it.
+constexpr std::chrono::seconds kMaxWaitForConfirmation{1};
 
 kernel::Entry kernel_entry = nullptr;
 // The client that last allocated device memory. A checkpoint ends by freeing it.
 std::atomic<uint32_t> memory_client = 0;
-// From then until ResetRestoreWait.
+// From then until the next suspension.
 std::atomic<bool> is_checkpointed = false;
+// Those that have not mapped their page of managed memory yet.
+std::atomic<int> new_contexts = 0;
 
 bool IsSuspending() { return (barrier_flags & kBarrierClosed) != 0; }
 bool IsRestoring() { return is_checkpointed && IsSuspending(); }
@@ -37,7 +41,7 @@ bool IsRestoring() { return is_checkpointed && IsSuspending(); }
 bool ShouldRepeat(GpuAccount::Outcome outcome, std::chrono::steady_clock::duration waited) {
   using enum GpuAccount::Outcome;
   return outcome == kShouldWait || (outcome == kMayWait && waited < kMaxWaitAtEndOfLease) ||
-         (outcome == kBooked && waited < kMaxAgeOfBooking);
+         (outcome == kBooked && waited < kMaxAgeOfBooking) || outcome == kUnconfirmed;
 }
 
 void CountWait(const GpuAccount& account) {
@@ -71,21 +75,23 @@ std::optional<int> AllocateMemory(const KernelRequest& request,
     for (GpuAccount& other : accounts.gpus | std::views::values) {
       if (&other != &account && other.Keeps(asked.handle)) other.FlushFreed();
     }
-    const bool awaits_leases = accounts.awaits_leases;
+    const auto now = std::chrono::steady_clock::now();
+    const bool awaits_leases = now < accounts.awaits_leases_until.load();
+    Booking booking = accounts.BookingOf(gpu->first);
+    if (now - began >= kMaxWaitForConfirmation) booking.unleased_bytes = UINT64_MAX;
     const GpuAccount::Outcome outcome = account.Allocate(
         {.device = *account.Find(asked.client, asked.parent),
          .piece = {asked.handle, SaturatingAdd(asked_parameters.size, step - 1) / step * step},
-         .booked_bytes = accounts.BookedBytes(gpu->first),
+         .booking = booking,
          .is_exempt = IsSuspending(),
          .send = send});
     accounts.SettleSoon();
     if (outcome == GpuAccount::Outcome::kDone) return result;
-    if (!ShouldRepeat(outcome, std::chrono::steady_clock::now() - began) && !awaits_leases &&
-        !IsRestoring()) {
+    if (!ShouldRepeat(outcome, now - began) && !awaits_leases && !IsRestoring()) {
       allocation.status = kernel::kNoMemory;
       return 0;
     }
-    if (!has_waited && outcome != GpuAccount::Outcome::kBooked) CountWait(account);
+    if (!has_waited && outcome >= GpuAccount::Outcome::kShouldWait) CountWait(account);
     lock.unlock();
     std::this_thread::sleep_for(kRoomPollPeriod);
   }
@@ -131,19 +137,19 @@ void ShowLimit(const kernel::ControlRequest& control) {
     if (gpu == nullptr || (index != MemoryFigures::kTotal && index != MemoryFigures::kFree))
       continue;
     const GpuAccount::Figures shown =
-        gpu->second.Show({kib * kKiB, kib * kKiB}, accounts.BookedBytes(gpu->first));
+        gpu->second.Show({kib * kKiB, kib * kKiB}, accounts.BookingOf(gpu->first).booked_bytes);
     kib = (index == MemoryFigures::kTotal ? shown.total_bytes : shown.free_bytes) / kKiB;
   }
 }
 
 // Each context maps one such page for itself. Anything more is the job's managed memory.
 void NoteManagedRange(const kernel::ManagedRangeRequest& range) {
-  static size_t pages_of_contexts = 0;
   Accounts& accounts = Accounts::Get();
   const std::scoped_lock lock(accounts.mutex);
-  const size_t gpus_in_use = std::ranges::count_if(
-      accounts.gpus, [](const auto& gpu) { return gpu.second.used_bytes() > 0; });
-  if (range.bytes == kDevicePageBytes && ++pages_of_contexts <= gpus_in_use) return;
+  if (range.bytes == kDevicePageBytes && new_contexts > 0) {
+    --new_contexts;
+    return;
+  }
   accounts.has_managed_memory = true;
   accounts.Settle();
 }
@@ -163,7 +169,9 @@ int Dispatch(const KernelRequest& request) {
   if (reads_figures) ShowLimit(*control);
   if (allocation && allocation->object_class == kernel::kSubdeviceClass)
     OpenDevice(request, *allocation);
-  if (request.code == kernel::ManagedRangeRequest::kCode && !IsSuspending())
+  if (IsSuspending()) return result;
+  if (allocation && allocation->object_class == kernel::kSubcontextClass) ++new_contexts;
+  if (request.code == kernel::ManagedRangeRequest::kCode)
     NoteManagedRange(*static_cast<const kernel::ManagedRangeRequest*>(request.argument));
   return result;
 }
@@ -188,7 +196,14 @@ void InstallGate(const ImportTable& imports) {
 
 bool HasGate() { return kernel_entry != nullptr; }
 
-void ResetRestoreWait() { is_checkpointed = false; }
+void OnSuspensionBegun() {
+  is_checkpointed = false;
+  Accounts& accounts = Accounts::Get();
+  const std::scoped_lock lock(accounts.mutex);
+  for (GpuAccount& account : accounts.gpus | std::views::values) account.BeginSuspension();
+  // The daemon is about to read the process's size, which must not include its hold.
+  accounts.Settle();
+}
 
 void OnSuspensionEnded() {
   Accounts& accounts = Accounts::Get();

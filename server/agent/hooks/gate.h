@@ -18,7 +18,7 @@ void InstallGate(const ImportTable& imports);
 bool HasGate();
 
 // Call before each checkpoint, whose own requests must not wait for room.
-void ResetRestoreWait();
+void OnSuspensionBegun();
 
 // Call once the process runs again, or its suspension has been called off.
 void OnSuspensionEnded();

@@ -13,8 +13,8 @@ constexpr uint64_t kUncountedBytes = 32 * kMiB;
 class GpuAccount::Change {
  public:
   explicit Change(GpuAccount& account) : account_(&account) {
-    for (const LeaseShare& lease : account.leases_) {
-      locks_.push_back(lease.ledger().Lock());
+    for (LeaseShare& lease : account.leases_) {
+      locks_.push_back(lease.Lock());
       ++lease.ledger().data().changes;
     }
   }
@@ -63,22 +63,28 @@ void GpuAccount::Charge(uint64_t bytes) {
   }
 }
 
-bool GpuAccount::IsOverLimit(uint64_t bytes) {
-  if (bytes <= Limit() || IsSetAside()) return false;
-  for (const LeaseShare& lease : leases_) lease.ledger().ForgetEndedMembers(&lease.member());
-  return bytes > Limit();
+void GpuAccount::ForgetEndedMembers() const {
+  for (const LeaseShare& lease : leases_) lease.ForgetEndedMembers();
 }
 
 // Asking first spares the hold a release in vain.
-GpuAccount::Outcome GpuAccount::CheckRoom(const Allocation& allocation,
-                                          uint64_t beyond_leases) const {
+GpuAccount::Outcome GpuAccount::CheckRoom(const Allocation& allocation, uint64_t beyond_leases) {
+  const Booking booking =
+      allocation.is_exempt || beyond_leases == 0 ? Booking() : allocation.booking;
   const uint64_t unheld =
       std::max(beyond_leases, SaturatingSubtract(allocation.piece.bytes, HoldBytes()));
-  const uint64_t booked = allocation.is_exempt || beyond_leases == 0 ? 0 : allocation.booked_bytes;
-  if (IsSetAside() || (booked == 0 && (unheld == 0 || leases_.empty()))) return Outcome::kDone;
+  const uint64_t excess = SaturatingSubtract(used_bytes_, Sum(&LeaseShare::SizeLeft));
+  if (std::exchange(booking_version_, booking.version) != booking.version)
+    excess_at_booking_ = std::exchange(peak_excess_, excess);
+  const bool is_confirmed =
+      excess + beyond_leases <= SaturatingAdd(booking.unleased_bytes, excess_at_booking_);
+  if (IsSetAside() ||
+      (is_confirmed && booking.booked_bytes == 0 && (unheld == 0 || leases_.empty())))
+    return Outcome::kDone;
   const uint64_t free_bytes = allocation.device.ReadFreeBytes().value_or(kNoLimit);
   if (unheld > free_bytes) return Outcome::kRefused;
-  return SaturatingAdd(beyond_leases, booked) > free_bytes ? Outcome::kBooked : Outcome::kDone;
+  if (SaturatingAdd(beyond_leases, booking.booked_bytes) > free_bytes) return Outcome::kBooked;
+  return is_confirmed ? Outcome::kDone : Outcome::kUnconfirmed;
 }
 
 bool GpuAccount::IsSetAside() const {
@@ -100,7 +106,8 @@ GpuAccount::Outcome GpuAccount::Allocate(const Allocation& allocation) {
   const Change change(*this);
   const auto [handle, bytes] = allocation.piece;
   const uint64_t total = SaturatingAdd(used_bytes_, bytes);
-  if (!allocation.is_exempt && IsOverLimit(total)) {
+  if (total > std::min(Sum(&LeaseShare::SizeLeft), Limit())) ForgetEndedMembers();
+  if (!allocation.is_exempt && total > Limit() && !IsSetAside()) {
     ++leases_.back().ledger().data().refusals;
     return Outcome::kRefused;
   }
@@ -109,7 +116,7 @@ GpuAccount::Outcome GpuAccount::Allocate(const Allocation& allocation) {
   const uint64_t beyond_leases = std::min(bytes, SaturatingSubtract(total, size_left));
   std::optional<uint64_t> given;
   const Outcome room = CheckRoom(allocation, beyond_leases);
-  if (room == Outcome::kBooked) return room;
+  if (room == Outcome::kBooked || room == Outcome::kUnconfirmed) return room;
   if (room == Outcome::kDone) {
     const uint64_t held_before = HoldBytes();
     Charge(total);
@@ -126,13 +133,15 @@ GpuAccount::Outcome GpuAccount::Allocate(const Allocation& allocation) {
   }
   if (given > 0U) objects_[{allocation.device.client, handle}] = {allocation.device.device, *given};
   used_bytes_ += given.value_or(0);
+  peak_excess_ = std::max(peak_excess_, SaturatingSubtract(used_bytes_, size_left));
   Charge(used_bytes_);
   for (LeaseShare& lease : leases_) lease.Refill(*device());
   if (given) return Outcome::kDone;
   if (beyond_leases > 0 || IsSetAside()) return Outcome::kRefused;
   const uint64_t processes = leases_.empty() ? 0 : leases_.back().ledger().members().size();
-  return total + processes * kUncountedBytes <= size_left ? Outcome::kShouldWait
-                                                          : Outcome::kMayWait;
+  const bool is_owed = std::ranges::all_of(leases_, &LeaseShare::IsGuaranteed) &&
+                       total + processes * kUncountedBytes <= size_left;
+  return is_owed ? Outcome::kShouldWait : Outcome::kMayWait;
 }
 
 bool GpuAccount::Free(uint32_t client, uint32_t handle) {
@@ -186,8 +195,10 @@ GpuAccount::Figures GpuAccount::Show(Figures real, uint64_t booked_bytes) {
   uint64_t limits = leases_.empty() ? kNoLimit : 0;
   for (const LeaseShare& lease : leases_)
     limits = SaturatingAdd(limits, lease.ledger().data().limit_bytes);
-  const Change change(*this);
-  for (const LeaseShare& lease : leases_) lease.ledger().ForgetEndedMembers(&lease.member());
+  for (const LeaseShare& lease : leases_) {
+    if (const auto lock = lease.ledger().TryLock())
+      lease.ledger().ForgetEndedMembers(&lease.member());
+  }
   const uint64_t promised = SaturatingSubtract(Sum(&LeaseShare::SizeLeft), used_bytes_);
   const uint64_t reachable = promised + SaturatingSubtract(real.free_bytes, booked_bytes);
   return {std::min(real.total_bytes, limits),
@@ -214,8 +225,8 @@ bool GpuAccount::LacksHeadroom() const {
 }
 
 bool GpuAccount::IsOwedHeadroom() const {
-  return used_bytes_ + kUncountedBytes <= Sum(&LeaseShare::SizeLeft) && !IsSetAside() &&
-         LacksHeadroom();
+  return used_bytes_ + kUncountedBytes <= Sum(&LeaseShare::SizeLeft) &&
+         std::ranges::all_of(leases_, &LeaseShare::IsGuaranteed) && LacksHeadroom();
 }
 
 void GpuAccount::MakeHeadroom() {
@@ -242,10 +253,8 @@ void GpuAccount::Refill() {
 void GpuAccount::Settle() {
   std::vector<Cleanup> locks;
   bool has_work = false;
-  for (const LeaseShare& lease : leases_) {
-    locks.push_back(lease.ledger().Lock());
-    lease.ledger().ForgetEndedMembers(&lease.member());
-  }
+  for (LeaseShare& lease : leases_) locks.push_back(lease.Lock());
+  ForgetEndedMembers();
   Charge(used_bytes_);
   for (const LeaseShare& lease : leases_) {
     has_work |= lease.member().kept_bytes > 0 || lease.LackingBytes() >= kDevicePageBytes ||
@@ -265,7 +274,7 @@ void GpuAccount::Settle() {
 void GpuAccount::Drop(std::list<LeaseShare>& leases) const {
   for (LeaseShare& lease : leases) {
     if (device() == nullptr) break;
-    const Cleanup lock = lease.ledger().Lock();
+    const Cleanup lock = lease.Lock();
     // Another process that has the hold's descriptor may be stopped.
     lease.Release(*device());
     lease.FreeKept(*device());
@@ -285,7 +294,7 @@ void GpuAccount::SetLeases(
     }
     Ledger::Member* member = nullptr;
     {
-      const Cleanup lock = files->ledger.Lock();
+      const std::optional<Cleanup> lock = files->ledger.TryLock(LeaseShare::kLockTimeout);
       member = files->ledger.Join();
     }
     if (member != nullptr) leases_.emplace_back(*std::move(files), *member);
@@ -293,6 +302,11 @@ void GpuAccount::SetLeases(
   Drop(before);
   const Change change(*this);
   Charge(used_bytes_);
+}
+
+void GpuAccount::BeginSuspension() {
+  for (const LeaseShare& lease : leases_)
+    lease.member().suspended_bytes = lease.member().used_bytes.load();
 }
 
 void GpuAccount::EndRestore(bool is_running) {
@@ -305,6 +319,8 @@ void GpuAccount::EndRestore(bool is_running) {
   is_suspended_ &= !is_running;
   const Change change(*this);
   Charge(used_bytes_);
+  if (!is_running) return;
+  for (const LeaseShare& lease : leases_) lease.member().suspended_bytes = 0;
 }
 
 }  // namespace gpukeeper::agent

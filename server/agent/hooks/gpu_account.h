@@ -10,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#include "core/gate/booking_board.h"
 #include "core/gate/kernel_device.h"
 #include "server/agent/hooks/lease_share.h"
 
@@ -26,17 +27,19 @@ class GpuAccount {
     kRefused,
     // The GPU has the room, but it is promised to others.
     kBooked,
+    // The GPU has more room than the daemon last saw, which may be a hold that is changing hands.
+    kUnconfirmed,
     // It is within the leases, and somebody has taken their memory.
     kShouldWait,
-    // The same, but so near their end that the driver's own uncounted needs may be the cause.
+    // The same, but the room may never come: they are only booked, or it is so near their end that
+    // the driver's own uncounted needs may be the cause.
     kMayWait,
   };
 
   struct Allocation {
     KernelDevice device;
     Piece piece;
-    // Free memory that is promised to others.
-    uint64_t booked_bytes;
+    Booking booking;
     // A checkpoint or a restore needs it, so that no limit applies.
     bool is_exempt;
     // Asks the kernel. Empty if it has no room, and otherwise the size that it gave, if any.
@@ -74,6 +77,7 @@ class GpuAccount {
 
   // Makes these its leases, in this order. One without a ledger must be among those that it has.
   void SetLeases(std::vector<std::pair<std::string, std::optional<LeaseShare::Files>>> leases);
+  void BeginSuspension();
   void EndRestore(bool is_running);
   const std::list<LeaseShare>& leases() const { return leases_; }
   uint64_t used_bytes() const { return used_bytes_; }
@@ -90,10 +94,10 @@ class GpuAccount {
   uint64_t Sum(uint64_t (LeaseShare::*figure)() const) const;
   uint64_t HoldBytes() const;
   uint64_t Limit() const;
-  bool IsOverLimit(uint64_t bytes);
+  void ForgetEndedMembers() const;
   bool IsSetAside() const;
   // kDone if the kernel is worth asking.
-  Outcome CheckRoom(const Allocation& allocation, uint64_t beyond_leases) const;
+  Outcome CheckRoom(const Allocation& allocation, uint64_t beyond_leases);
   // Releases at least that much of the holds, whatever their targets. False if they are empty.
   bool ReleaseMore(uint64_t bytes);
   void Drop(std::list<LeaseShare>& leases) const;
@@ -108,6 +112,11 @@ class GpuAccount {
   uint64_t used_bytes_ = 0;
   std::list<LeaseShare> leases_;
   bool is_suspended_ = false;
+  // The last booking that it has seen, and the most that it used beyond its leases in the spells
+  // before and since. The daemon may have counted that much as taken.
+  uint64_t booking_version_ = 0;
+  uint64_t excess_at_booking_ = 0;
+  uint64_t peak_excess_ = 0;
   // Whether a lease keeps a handle of the job's.
   bool has_freed_ = false;
 };

@@ -10,14 +10,36 @@ constexpr uint64_t kKeptPieceBytes = 32 * kMiB;
 
 }  // namespace
 
+Cleanup LeaseShare::Lock() {
+  std::optional<Cleanup> lock =
+      is_locked_out_ ? ledger().TryLock() : ledger().TryLock(kLockTimeout);
+  is_locked_out_ = !lock;
+  return lock ? *std::move(lock) : Cleanup();
+}
+
+void LeaseShare::ForgetEndedMembers() const {
+  if (!is_locked_out_) ledger().ForgetEndedMembers(member_);
+}
+
+bool LeaseShare::IsGuaranteed() const {
+  return files_.hold && ledger().data().may_hold && !ledger().has_managed_memory();
+}
+
 uint64_t LeaseShare::SizeLeft() const {
-  return SaturatingSubtract(ledger().data().size_bytes, ledger().UsedBytes() - member_->used_bytes);
+  const Ledger::Data& data = ledger().data();
+  return SaturatingSubtract(
+      data.size_bytes,
+      SaturatingAdd(ledger().UsedBytes() - member_->used_bytes, data.ungated_bytes));
 }
 
 uint64_t LeaseShare::LimitLeft() const {
-  const uint64_t limit = ledger().data().limit_bytes;
-  if (limit == kNoLimit) return limit;
-  return SaturatingSubtract(limit, ledger().UsedBytes() - member_->used_bytes);
+  uint64_t left = ledger().data().limit_bytes;
+  if (left == kNoLimit) return left;
+  for (const Ledger::Member& other : ledger().members()) {
+    if (&other != member_)
+      left = SaturatingSubtract(left, std::max<uint64_t>(other.used_bytes, other.suspended_bytes));
+  }
+  return left;
 }
 
 uint64_t LeaseShare::LackingBytes() const {
@@ -36,7 +58,7 @@ void LeaseShare::Release(const KernelDevice& device, uint32_t first_handle, uint
     device.Free(kept_.back().handle);
     excess = SaturatingSubtract(excess, kept_.back().bytes);
   }
-  if (files_.hold) ledger().Pop(device, files_.hold->descriptor, excess);
+  if (files_.hold && !is_locked_out_) ledger().Pop(device, files_.hold->descriptor, excess);
 }
 
 void LeaseShare::Refill(const KernelDevice& device) {
@@ -64,7 +86,7 @@ bool LeaseShare::Keeps(uint32_t handle) const {
 }
 
 void LeaseShare::Flush(const KernelDevice& device) {
-  if (kept_.empty()) return;
+  if (kept_.empty() || is_locked_out_) return;
   ledger().Push(device, files_.hold->descriptor, kept_);
   CountKept();
 }

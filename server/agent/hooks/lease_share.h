@@ -1,6 +1,7 @@
 #ifndef GPUKEEPER_SERVER_AGENT_HOOKS_LEASE_SHARE_H_
 #define GPUKEEPER_SERVER_AGENT_HOOKS_LEASE_SHARE_H_
 
+#include <chrono>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -12,13 +13,15 @@
 
 namespace gpukeeper::agent {
 
-// This process's part in one lease: what it uses of it, and its work on the hold. Call the methods
-// with the ledger's lock.
+// This process's part in one lease: what it uses of it, and its work on the hold. Call Lock
+// around the methods that change anything.
 //
 // Moving memory into the hold's descriptor takes a millisecond. So what the job frees, and what is
 // left over from a release, is first kept under the process's own handles, and moved later.
 class LeaseShare {
  public:
+  static constexpr std::chrono::milliseconds kLockTimeout{1000};
+
   struct Files {
     std::string key;
     std::string gpu;
@@ -33,6 +36,13 @@ class LeaseShare {
   const Ledger& ledger() const { return files_.ledger; }
   Ledger::Member& member() const { return *member_; }
 
+  // If a stopped process has the ledger's lock, this gives up. The methods then leave the hold's
+  // descriptor and the other members alone.
+  [[nodiscard]] Cleanup Lock();
+  void ForgetEndedMembers() const;
+
+  // Whether its unused part is meant to be held, and not only booked.
+  bool IsGuaranteed() const;
   // How much of the size, and of the limit, the lease's other processes leave to this one.
   uint64_t SizeLeft() const;
   uint64_t LimitLeft() const;
@@ -54,6 +64,7 @@ class LeaseShare {
 
   Files files_;
   Ledger::Member* member_;
+  bool is_locked_out_ = false;
   // The newest is last.
   std::vector<Piece> kept_;
 };

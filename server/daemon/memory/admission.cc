@@ -62,6 +62,36 @@ Async<Reservation> Admission::ReserveMove(std::string destination, uint64_t byte
   co_return Reservation([this, bytes] { moving_to_host_bytes_ -= bytes; });
 }
 
+namespace {
+
+// For a Booking. Unlike what is available, it does not depend on where the holds are just now.
+uint64_t UnleasedBytes(const MemorySnapshot& snapshot) {
+  const bool holds_change_hands =
+      std::ranges::contains(snapshot.leases, LeaseRecord::State::kClaimed, &LeaseRecord::state) ||
+      std::ranges::contains(snapshot.gpu_processes, GpuProcess::Presence::kReturning,
+                            &GpuProcess::presence);
+  if (!holds_change_hands || !snapshot.traced) return UINT64_MAX;
+  uint64_t taken = snapshot.Reserved();
+  for (const LeaseRecord& lease : snapshot.leases) taken += lease.held_bytes.value_or(0);
+  for (const GpuProcess& gpu_process : snapshot.gpu_processes) {
+    if (gpu_process.presence == GpuProcess::Presence::kRunning) taken += gpu_process.bytes;
+  }
+  return SaturatingSubtract(snapshot.memory.free_bytes + snapshot.memory.used_bytes, taken);
+}
+
+// What a suspended process's leases hold, as they do while another of their processes runs.
+uint64_t HeldFor(const ProcessKey& process, const MemorySnapshot& snapshot, const Holds& holds) {
+  uint64_t bytes = 0;
+  for (const LeaseRecord& lease : snapshot.leases) {
+    const std::shared_ptr<const Hold> hold = holds.Find(lease);
+    if (hold && lease.members.contains(process) && hold->ledger.HoldTarget() > 0)
+      bytes += std::min(hold->ledger.HoldBytes(), lease.size_bytes);
+  }
+  return bytes;
+}
+
+}  // namespace
+
 Async<MemorySnapshot> Admission::ReadSnapshot(std::string gpu) {
   GK_CO_ASSIGN(const std::shared_ptr<Gpu> found, co_await inventory_->Find(gpu));
   const DaemonReservations& own = own_reservations_[gpu];
@@ -69,7 +99,7 @@ Async<MemorySnapshot> Admission::ReadSnapshot(std::string gpu) {
   GK_CO_ASSIGN(MemorySnapshot snapshot, co_await snapshot_reader_.ReadSnapshot(
                                             found, SnapshotReader::ListProcesses::kAlways));
   snapshot.own_bytes = own.KeptBytes(cursor);
-  holds_->SetBooked(gpu, snapshot.booked_bytes);
+  holds_->SetBooking(gpu, {snapshot.booked_bytes, UnleasedBytes(snapshot)});
   co_return snapshot;
 }
 
@@ -89,10 +119,17 @@ Async<std::map<std::string, uint64_t>> Admission::ReadLeaseUse(const std::string
 Async<uint64_t> Admission::CheckRoomToResume(SuspensionRecord suspension) {
   GK_CO_ASSIGN(const MemorySnapshot snapshot, co_await ReadSnapshot(suspension.gpu));
   if (const Shortage shortage = snapshot.ToResume(suspension.process);
-      shortage.shortfall_bytes > 0) {
-    co_return FailWithShortage(
+      shortage.shortfall_bytes > 0 &&
+      HeldFor(suspension.process, snapshot, *holds_) < LeaseForRestore(suspension).size_bytes) {
+    auto failure = FailWithShortage(
         shortage, std::format("Process {} stays suspended: it needs {}", suspension.process.pid,
                               FormatBytes(suspension.size_bytes + suspension.margin_bytes())));
+    for (const LeaseRecord& lease : snapshot.leases) {
+      if (!lease.members.contains(suspension.process)) continue;
+      failure.error().message += std::format(" All {} of its lease {} must fit too, or be resized.",
+                                             FormatBytes(lease.size_bytes), lease.id);
+    }
+    co_return failure;
   }
   // A restore makes a context, and fails where the compute mode forbids one.
   GK_CO_ASSIGN(const std::shared_ptr<Gpu> gpu, co_await inventory_->Find(suspension.gpu));
@@ -110,14 +147,10 @@ Async<uint64_t> Admission::CheckRoomToResume(SuspensionRecord suspension) {
 
 Async<Cleanup> Admission::HoldForRestore(SuspensionRecord suspension) {
   GK_CO_ASSIGN(const MemorySnapshot snapshot, co_await ReadSnapshot(suspension.gpu));
-  // A lease that has other processes still holds this one's memory.
-  const bool is_held = std::ranges::any_of(snapshot.leases, [&](const LeaseRecord& lease) {
-    const std::shared_ptr<const Hold> hold = holds_->Find(lease);
-    return hold && lease.members.contains(suspension.process) && hold->ledger.HoldBytes() > 0;
-  });
-  if (is_held || !suspension.has_gate) co_return Cleanup();
   const LeaseRecord lease = LeaseForRestore(suspension);
-  if (snapshot.memory.free_bytes < suspension.size_bytes)
+  const uint64_t held = HeldFor(suspension.process, snapshot, *holds_);
+  if (held >= lease.size_bytes || !suspension.has_gate) co_return Cleanup();
+  if (snapshot.memory.free_bytes + held < suspension.size_bytes)
     co_return Fail(Reason::kOutOfMemory, "The GPU has too little free.");
   GK_CO_TRY(co_await holds_->Take(lease, snapshot.memory.free_bytes));
   Cleanup release([this, lease] { holds_->Release(lease); });

@@ -10,6 +10,7 @@ namespace gpukeeper {
 namespace {
 
 constexpr std::chrono::seconds kMinGapOfEvents{10};
+constexpr std::chrono::milliseconds kMinGapToReport{500};
 constexpr uint64_t kMaxCountError = 64 * kMiB;
 constexpr std::chrono::seconds kMaxDisagreement{1};
 
@@ -18,21 +19,24 @@ std::string FindGap(const LeaseRecord& lease, const Hold* hold) {
   if (!lease.set_aside.empty()) return lease.set_aside;
   if (nvml::IsMigUuid(lease.gpu))
     return "The gate does not work on MIG instances, so the memory is only booked.";
+  if (lease.awaits_agent() && hold == nullptr)
+    return "Its holder's agent has not reported since the daemon restarted. It may be stopped.";
   const bool may_hold = hold != nullptr && hold->ledger.data().may_hold;
   if (!lease.ungated.empty() && !may_hold) {
     const pid_t pid = lease.ungated.rbegin()->pid;
     return std::format(
-        "{} has no agent with a gate, so it has no limit and the memory is only booked.",
+        "{} has no agent, or an earlier release's, so it has no limit and the memory is only "
+        "booked. "
+        "Start it under 'gpukeeper run'.",
         pid == 0 ? "Its holder" : std::format("Process {}", pid));
   }
   if (hold == nullptr) return "";
   if (!hold->is_in_pieces())
     return "No hold could be made for the agent, as on a full GPU or an unknown driver, so the "
            "memory is only booked.";
-  if (std::ranges::any_of(hold->ledger.members(), [](const Ledger::Member& member) {
-        return member.has_managed_memory.load();
-      }))
-    return "Its holder uses managed memory, which passes the limit, so the rest is only booked.";
+  if (hold->ledger.has_managed_memory())
+    return "Its holder uses managed memory, which the limit does not cover, so the rest is only "
+           "booked.";
   return "";
 }
 
@@ -52,7 +56,11 @@ std::string NameTaker(const MemorySnapshot& snapshot,
       taker = process.pid;
     }
   }
-  return taker == 0 ? "" : std::format(" Process {} has taken it.", taker);
+  return taker == 0 ? ""
+                    : std::format(
+                          " Process {} has taken it. The holder waits until that frees memory, or "
+                          "the lease is shrunk or deleted.",
+                          taker);
 }
 
 }  // namespace
@@ -110,16 +118,13 @@ void EnforcementMonitor::ReportCounts(const LeaseRecord& lease, const MemorySnap
   using enum LeaseNotice::Kind;
   const Enforcement now = ReadEnforcement(lease, *holds_);
   Enforcement& told = seen.enforcement;
-  if (std::exchange(told.gap, now.gap) != now.gap && !now.gap.empty())
+  // A gap that closes at once is none, as when a process is seen just before its agent.
+  seen.has_gap_since = now.gap.empty() ? kNoDeadline : std::min(seen.has_gap_since, Clock::now());
+  const bool is_settled = now.gap.empty() || Clock::now() - kMinGapToReport >= seen.has_gap_since;
+  if (is_settled && std::exchange(told.gap, now.gap) != now.gap && !now.gap.empty())
     table_->Announce(lease, "is not fully enforced. " + now.gap, kNotEnforced);
-  if (now.refusals > told.refusals && Clock::now() >= seen.next_limit_event) {
-    table_->Announce(lease,
-                     std::format("has reached its limit of {}. Allocations refused so far: {}.",
-                                 FormatBytes(lease.limit_bytes), now.refusals),
-                     kLimitReached);
-    told.refusals = now.refusals;
+  if (Clock::now() >= seen.next_limit_event && table_->AnnounceRefusals(lease))
     seen.next_limit_event = Clock::now() + kMinGapOfEvents;
-  }
   if (now.waits > told.waits && Clock::now() >= seen.next_wait_event) {
     table_->Announce(lease,
                      "has had to wait for its memory." + NameTaker(snapshot, gpu.undisputed_bytes),
@@ -133,7 +138,15 @@ void EnforcementMonitor::InspectMembers(const LeaseRecord& lease, const Ledger& 
                                         const MemorySnapshot& snapshot, Seen& seen) {
   std::string disagreement;
   std::set<pid_t> strays;
-  for (const auto& live : ledger.LiveMembers()) {
+  const auto members = ledger.LiveMembers();
+  uint64_t ungated_bytes = 0;
+  for (const GpuProcess& each : snapshot.gpu_processes) {
+    if (each.presence == GpuProcess::Presence::kRunning &&
+        lease.ungated.contains(each.ancestry.key) && !members.contains(each.ancestry.key.pid))
+      ungated_bytes += each.bytes;
+  }
+  ledger.data().ungated_bytes = ungated_bytes;
+  for (const auto& live : members) {
     const pid_t pid = live.first;
     const Ledger::Member* member = live.second;
     if (member->has_strayed) strays.insert(pid);

@@ -35,6 +35,7 @@ class EnforcementMonitor {
     Enforcement enforcement;
     Clock::time_point next_limit_event;
     Clock::time_point next_wait_event;
+    Deadline has_gap_since = kNoDeadline;
     uint64_t changes = 0;
     // Since when the ledger has been at rest, and at odds with NVML.
     Deadline disagrees_since = kNoDeadline;

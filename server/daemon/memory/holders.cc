@@ -92,6 +92,19 @@ asio::awaitable<void> HolderFinder::FindOn(const MemorySnapshot& snapshot) {
   for (const GpuProcess& gpu_process : snapshot.gpu_processes) {
     if (gpu_process.ancestry.key.start) claimants.push_back({gpu_process.ancestry});
   }
+  // A process that ClaimLease has named may only be the parent of those that use the GPU.
+  for (const LeaseRecord& lease : snapshot.leases) {
+    if (lease.ungated.empty()) continue;
+    table_->Change(lease, [&](LeaseRecord& changed) {
+      for (const Claimant& claimant : claimants) {
+        if (!claimant.has_gate) continue;
+        for (const ProcessKey& ancestor : claimant.ancestry.ancestors) {
+          if (snapshot.Find(ancestor) == nullptr && !agents_->Find(ancestor))
+            changed.ungated.erase(ancestor);
+        }
+      }
+    });
+  }
   co_await AddMembers(snapshot.leases[0].gpu, std::move(claimants), Clock::now() + Gpu::kTimeout);
 }
 

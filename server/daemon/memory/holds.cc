@@ -170,14 +170,17 @@ void Holds::Discard(std::vector<OwnedFile> files) {
   if (!files.empty()) strays_.Post([files = std::move(files)] {});
 }
 
-void Holds::SetBooked(const std::string& gpu, uint64_t bytes) {
-  if (bytes == 0 && bookings_.erase(gpu) == 0) return;
-  if (bytes > 0) bookings_[gpu] = bytes;
-  if (board_) board_->Set(gpu, bytes);
+void Holds::SetBooking(const std::string& gpu, Booking booking) {
+  if (booking.is_empty() && bookings_.erase(gpu) == 0) return;
+  booking.version = ++booking_version_;
+  if (!booking.is_empty()) bookings_[gpu] = booking;
+  if (board_) board_->Set(gpu, booking);
 }
 
 void Holds::AddBooked(const std::string& gpu, uint64_t bytes) {
-  SetBooked(gpu, SaturatingAdd(bookings_[gpu], bytes));
+  Booking booking = bookings_[gpu];
+  booking.booked_bytes = SaturatingAdd(booking.booked_bytes, bytes);
+  SetBooking(gpu, booking);
 }
 
 void Holds::StopIdleWorkers() {

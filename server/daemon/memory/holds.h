@@ -60,9 +60,9 @@ class Holds {
   void Discard(std::vector<OwnedFile> files);
 
   const Result<BookingBoard>& board() const { return board_; }
-  // By GPU, where it is not 0.
-  const std::map<std::string, uint64_t>& bookings() const { return bookings_; }
-  void SetBooked(const std::string& gpu, uint64_t bytes);
+  // By GPU, where it is not empty.
+  const std::map<std::string, Booking>& bookings() const { return bookings_; }
+  void SetBooking(const std::string& gpu, Booking booking);
   void AddBooked(const std::string& gpu, uint64_t bytes);
 
   // Workers stay a while, since starting one costs a hundred times what a hold does.
@@ -91,7 +91,8 @@ class Holds {
   // By KeyOf.
   std::map<std::string, std::shared_ptr<Hold>> holds_;
   Result<BookingBoard> board_ = BookingBoard::Create();
-  std::map<std::string, uint64_t> bookings_;
+  std::map<std::string, Booking> bookings_;
+  uint64_t booking_version_ = 0;
 };
 
 }  // namespace gpukeeper

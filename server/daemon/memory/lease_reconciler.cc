@@ -107,8 +107,11 @@ Deadline LeaseReconciler::NextRound() const {
   if (leases.empty() && !holds_->has_workers() && holds_->bookings().empty() &&
       records_->journal().suspensions.empty())
     return kNoDeadline;
-  const bool awaits_holder = std::ranges::any_of(leases, [](const LeaseRecord& lease) {
-    return lease.state == LeaseState::kHeld && lease.has_holder();
+  const bool awaits_holder = std::ranges::any_of(leases, [this](const LeaseRecord& lease) {
+    // Between two of its processes, a claimed lease's next one may have no agent.
+    const bool is_between =
+        lease.state == LeaseState::kClaimed && lease.members.empty() && holds_->Find(lease);
+    return (lease.state == LeaseState::kHeld || is_between) && lease.has_holder();
   });
   return awaits_holder ? Clock::now() : Clock::now() + kPeriod;
 }
@@ -143,7 +146,7 @@ asio::awaitable<void> LeaseReconciler::Expire() {
 Async<> LeaseReconciler::ReconcileIfChanged(std::string gpu) {
   if (const Result<> exists = inventory_->CheckNotGone(gpu); !exists) {
     FailAllOn(gpu, exists.error());
-    holds_->SetBooked(gpu, 0);
+    holds_->SetBooking(gpu, {});
     observed_.erase(gpu);
     co_return exists;
   }
@@ -217,9 +220,7 @@ bool LeaseReconciler::NeedsUpkeep(const LeaseRecord& lease) const {
     return false;
   const auto members = hold->ledger.LiveMembers();
   const auto live = members | std::views::values;
-  if (!std::ranges::all_of(
-          live, [](const Ledger::Member* member) { return member->is_suspended.load(); }))
-    return false;
+  if (std::ranges::any_of(live, &Ledger::Member::is_running)) return false;
   // What a suspended member's end means for the lease is decided first.
   if (live.empty() && std::ranges::any_of(lease.members, [&](const ProcessKey& member) {
         return records_->suspension(member) != nullptr;
@@ -246,24 +247,6 @@ Async<> LeaseReconciler::KeepUp(LeaseRecord lease) {
   co_return Result<>();
 }
 
-// After a restart, a holder that is stopped cannot say what it holds. Memory that belongs to no
-// process and to no known hold is taken to be that.
-void LeaseReconciler::CreditUnseenHolds(MemorySnapshot& snapshot) const {
-  uint64_t unexplained = SaturatingSubtract(snapshot.memory.used_bytes, snapshot.kept_bytes);
-  for (const GpuProcess& gpu_process : snapshot.gpu_processes) {
-    if (gpu_process.presence == GpuProcess::Presence::kRunning)
-      unexplained = SaturatingSubtract(unexplained, gpu_process.bytes);
-  }
-  const std::map<std::string, uint64_t> use = snapshot.Use();
-  uint64_t unseen = 0;
-  for (const LeaseRecord& lease : snapshot.leases) {
-    unexplained = SaturatingSubtract(unexplained, lease.held_bytes.value_or(0));
-    if (lease.state == LeaseState::kClaimed && !holds_->Find(lease))
-      unseen += SaturatingSubtract(lease.size_bytes, use.at(lease.id));
-  }
-  snapshot.kept_bytes += std::min(unexplained, unseen);
-}
-
 Async<> LeaseReconciler::HoldAgain(LeaseRecord lease) {
   GK_CO_ASSIGN(const GpuLocks::Held lock,
                co_await admission_->locks().Lock(std::vector(1, lease.gpu), kNoDeadline));
@@ -273,7 +256,6 @@ Async<> LeaseReconciler::HoldAgain(LeaseRecord lease) {
                    "The memory is reserved but not held: the daemon cannot tell whether its holder "
                    "is among the GPU's processes.");
   }
-  CreditUnseenHolds(snapshot);
   // Holds are restored oldest first, so ignore newer leases.
   std::erase_if(snapshot.leases, LacksHold);
   if (const Shortage shortage = ToKeep(snapshot, lease); shortage.shortfall_bytes > 0) {
@@ -287,8 +269,7 @@ Async<> LeaseReconciler::HoldAgain(LeaseRecord lease) {
 Async<> LeaseReconciler::ReserveAgain(std::string gpu) {
   GK_CO_ASSIGN(const GpuLocks::Held lock,
                co_await admission_->locks().Lock(std::vector(1, gpu), kNoDeadline));
-  GK_CO_ASSIGN(MemorySnapshot snapshot, co_await admission_->ReadSnapshot(gpu));
-  CreditUnseenHolds(snapshot);
+  GK_CO_ASSIGN(const MemorySnapshot snapshot, co_await admission_->ReadSnapshot(gpu));
   // The youngest gives way first. The next round sees to the others.
   const auto found = std::ranges::find_last_if(snapshot.leases, &LeaseRecord::must_fit_again);
   if (found.empty()) co_return Result<>();

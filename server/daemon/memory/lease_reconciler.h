@@ -50,7 +50,6 @@ class LeaseReconciler {
   // For a claimed lease none of whose processes runs, and so none keeps its hold.
   bool NeedsUpkeep(const LeaseRecord& lease) const;
   Async<> KeepUp(LeaseRecord lease);
-  void CreditUnseenHolds(MemorySnapshot& snapshot) const;
   Async<> HoldAgain(LeaseRecord lease);
   Async<> ReserveAgain(std::string gpu);
 

@@ -29,13 +29,18 @@ Async<LeaseResizer::Plan> LeaseResizer::MakePlan(Request request) {
   GK_CO_ASSIGN(const MemorySnapshot snapshot, co_await admission_->ReadSnapshot(before.gpu));
   GK_CO_ASSIGN(before, table_->Find(request.id));
   GK_CO_TRY(CheckNotFailed(before));
-  std::map<std::string, uint64_t> use = snapshot.Use();
-  if (before.state == LeaseRecord::State::kPending || !use.contains(before.id))
+  if (before.state == LeaseRecord::State::kPending ||
+      !std::ranges::contains(snapshot.leases, before.id, &LeaseRecord::id))
     co_return Fail(Reason::kBusy, "Lease {} is still waiting for room. Try again later.",
                    before.id);
 
-  Plan plan{
-      .lease = before, .used_bytes = use[before.id], .free_bytes = snapshot.memory.free_bytes};
+  // A suspended process still needs what it had.
+  MemorySnapshot resumed = snapshot;
+  for (GpuProcess& gpu_process : resumed.gpu_processes)
+    gpu_process.presence = GpuProcess::Presence::kRunning;
+  Plan plan{.lease = before,
+            .used_bytes = resumed.Use()[before.id],
+            .free_bytes = snapshot.memory.free_bytes};
   LeaseRecord& after = plan.lease;
   after.size_bytes = request.size_bytes.value_or(before.size_bytes);
   after.limit_bytes = request.limit_bytes.value_or(
@@ -46,11 +51,16 @@ Async<LeaseResizer::Plan> LeaseResizer::MakePlan(Request request) {
   if (after.size_bytes < before.size_bytes)
     plan.excess_bytes = SaturatingSubtract(plan.used_bytes, after.size_bytes);
 
-  const uint64_t growth =
-      SaturatingSubtract(after.size_bytes, std::max(before.size_bytes, plan.used_bytes));
-  if (growth <= snapshot.Available()) co_return plan;
-  co_return FailWithShortage({snapshot.Available(), growth - snapshot.Available()},
-                             std::format("Lease {} needs {} more", before.id, FormatBytes(growth)));
+  if (after.size_bytes <= before.size_bytes) co_return plan;
+  // Also what a lease has given up while its holder is suspended must fit.
+  LeaseRecord grown = after;
+  grown.held_bytes = std::ranges::find(snapshot.leases, before.id, &LeaseRecord::id)->held_bytes;
+  const Shortage shortage = snapshot.ToGrant(grown);
+  if (shortage.shortfall_bytes == 0) co_return plan;
+  co_return FailWithShortage(
+      {snapshot.Available(), shortage.shortfall_bytes},
+      std::format("Lease {} needs {} more", before.id,
+                  FormatBytes(snapshot.Available() + shortage.shortfall_bytes)));
 }
 
 asio::awaitable<uint64_t> LeaseResizer::TakeCaches(LeaseRecord lease, ReclaimOptions options) {

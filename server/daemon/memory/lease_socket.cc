@@ -90,7 +90,11 @@ Async<> LeaseSocket::Answer(wire::Datagram& request) {
            std::string_view(join->lease_tokens).substr(0, wire::kMaxTokensBytes), kListSeparators))
     tokens.emplace(token);
 
+  const bool shows_token = !tokens.empty();
   std::vector<LeaseRecord> leases = co_await holders_->OnJoin(request.sender, std::move(tokens));
+  LOG_IF_EVERY_N_SEC(WARNING, shows_token && leases.empty() && offers.empty(), 1)
+      << "The GPUKEEPER_LEASE of process " << request.sender
+      << " names no lease, so it has no limit and no guarantee. The lease may have expired.";
   leases.resize(std::min(leases.size(), wire::kMaxJoinedLeases - 1));
   for (const LeaseRecord& lease : leases) co_await Provide(lease, offers);
   for (Hold& unwanted : offers | std::views::values) {

@@ -106,6 +106,7 @@ void LeaseTable::AddMember(const LeaseRecord& lease, const ProcessKey& process, 
     if (!changed.members.contains(process)) return;
     (has_gate ? changed.gated : changed.ungated).insert(process);
     if (!has_gate) return;
+    changed.has_had_gate = true;
     changed.ungated.erase(process);
     changed.ungated.erase(ProcessKey{0});
   });
@@ -186,6 +187,7 @@ SharedFuture<> LeaseTable::Fail(const LeaseRecord& lease, const Error& error) {
 }
 
 SharedFuture<> LeaseTable::End(const LeaseRecord& lease, std::string_view how) {
+  AnnounceRefusals(lease);
   const SharedFuture<> released = Release(lease);
   const LeaseRecord* current = Current(lease);
   if (current == nullptr) return released;
@@ -198,6 +200,18 @@ SharedFuture<> LeaseTable::End(const LeaseRecord& lease, std::string_view how) {
   wakeup_.Notify();
   if (!ended.tentative) Announce(ended, std::format("{}.", how));
   return released;
+}
+
+bool LeaseTable::AnnounceRefusals(const LeaseRecord& lease) {
+  const LeaseRecord* current = Current(lease);
+  const auto hold = holds_->Find(lease);
+  const uint64_t refusals = hold ? hold->ledger.data().refusals.load() : 0;
+  if (current == nullptr || refusals <= current->told_refusals) return false;
+  Announce(*current,
+           std::format("has reached its limit. Allocations refused so far: {}.", refusals),
+           LeaseNotice::Kind::kLimitReached);
+  Change(lease, [&](LeaseRecord& changed) { changed.told_refusals = refusals; });
+  return true;
 }
 
 void LeaseTable::Announce(LeaseRecord lease, std::string_view what, LeaseNotice::Kind kind) const {

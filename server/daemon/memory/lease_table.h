@@ -48,6 +48,8 @@ class LeaseTable {
   // `how` is as in "has expired".
   SharedFuture<> End(const LeaseRecord& lease, std::string_view how);
 
+  // Raises an event if the gate has refused allocations since the last. Returns whether it did.
+  bool AnnounceRefusals(const LeaseRecord& lease);
   // `what` follows the lease's name in a sentence.
   void Announce(LeaseRecord lease, std::string_view what,
                 LeaseNotice::Kind kind = LeaseNotice::Kind::kChanged) const;

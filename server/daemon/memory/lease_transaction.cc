@@ -18,6 +18,24 @@ bool IsRestoring(const Records& records, const std::string& gpu) {
   });
 }
 
+// Otherwise the new limit would refuse a running job's next allocation.
+Result<> CheckHolderFits(const LeaseRecord& lease, const MemorySnapshot& snapshot) {
+  uint64_t used_bytes = 0;
+  for (const ProcessKey& member : lease.gated) {
+    const GpuProcess* gpu_process = snapshot.Find(member);
+    const auto is_another = [&](const LeaseRecord& other) {
+      return other.id != lease.id && other.members.contains(member);
+    };
+    // Beside another lease, this one only adds to the limit.
+    if (gpu_process != nullptr && std::ranges::none_of(snapshot.leases, is_another))
+      used_bytes += gpu_process->bytes;
+  }
+  if (used_bytes <= lease.limit_bytes) return {};
+  return Fail(Reason::kInUse,
+              "The holder already uses {}, above the limit of {}. Raise the size or the limit.",
+              FormatBytes(used_bytes), FormatBytes(lease.limit_bytes));
+}
+
 bool LacksRoom(const Result<>& placed) {
   return !placed && placed.error().reason == Reason::kOutOfMemory;
 }
@@ -152,6 +170,7 @@ Async<> LeaseTransaction::Hold(LeaseRecord lease) {
     co_await holders_->FindOn(snapshot);
   }
   GK_CO_TRY(CheckStillWanted(*table_, lease));
+  GK_CO_TRY(CheckHolderFits(*table_->Current(lease), snapshot));
   const std::string need = std::format("Others have just taken memory. The lease needs {}",
                                        FormatBytes(lease.size_bytes));
   const Shortage shortage = snapshot.ToGrant(*table_->Current(lease));

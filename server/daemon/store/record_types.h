@@ -103,6 +103,8 @@ struct LeaseRecord {
   std::optional<Error> error;
   // Its holder has ended while suspended, when others may have been given the lease's memory.
   bool must_fit_again = false;
+  // Whether an agent with a gate has ever joined it.
+  bool has_had_gate = false;
 
   // The rest is not stored.
   // Absent until the daemon has taken the hold, which may be a little less than the size.
@@ -116,9 +118,13 @@ struct LeaseRecord {
   // Whether its holder used more than its size, and than its limit, at the last reading.
   bool is_exceeded = false;
   bool is_over_limit = false;
+  // How many refusals at the limit have been announced.
+  uint64_t told_refusals = 0;
   // It is reserved while its hold is being taken, but not shown.
   bool tentative = false;
 
+  // After a restart: its processes may keep a hold, and none has said so yet.
+  bool awaits_agent() const { return has_had_gate && !members.empty() && gated.empty(); }
   State GrantedState() const { return members.empty() ? State::kHeld : State::kClaimed; }
   bool has_holder() const { return holder != Holder() || !members.empty(); }
   bool operator==(const LeaseRecord&) const = default;

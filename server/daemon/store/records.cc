@@ -18,6 +18,7 @@ LeaseRecord AsStored(LeaseRecord lease) {
   lease.gated.clear();
   lease.ungated.clear();
   lease.set_aside.clear();
+  lease.told_refusals = 0;
   lease.is_exceeded = lease.is_over_limit = false;
   return lease;
 }

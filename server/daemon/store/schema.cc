@@ -42,6 +42,7 @@ CREATE TABLE suspensions (process TEXT PRIMARY KEY, state INTEGER NOT NULL, devi
     R"(
 ALTER TABLE leases ADD must_fit_again INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE leases ADD limit_bytes INTEGER;
+ALTER TABLE leases ADD has_had_gate INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE devices ADD checksum INTEGER;
 ALTER TABLE cordons ADD checksum INTEGER;
 ALTER TABLE faults ADD checksum INTEGER;

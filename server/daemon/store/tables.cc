@@ -19,7 +19,7 @@ constexpr Table kLeases{
     "leases",
     "id, state, device, size_bytes, ttl, process, pod_uid, token, batch_id, request, create_time, "
     "error_reason, error_message, driver_error, available_bytes, shortfall_bytes, must_fit_again, "
-    "limit_bytes"};
+    "limit_bytes, has_had_gate"};
 constexpr Table kLeaseMembers{"lease_members", "lease, process"};
 constexpr Table kRoomSteps{"room_steps", "lease, position, kind, process, freed_bytes"};
 constexpr Table kSuspensions{
@@ -79,6 +79,7 @@ Result<> WriteLease(const Database& database, const LeaseRecord& lease) {
                       lease.error);
   row.push_back(Integer(lease.must_fit_again));
   row.push_back(lease.limit_bytes == UINT64_MAX ? Value() : Integer(lease.limit_bytes));
+  row.push_back(Integer(lease.has_had_gate));
   GK_TRY(InsertRow(database, kLeases, std::move(row)));
   for (const ProcessKey& member : lease.members)
     GK_TRY(InsertRow(database, kLeaseMembers, {lease.id, member.Format()}));
@@ -103,7 +104,8 @@ Result<LeaseRecord> LeaseIn(const Row& row) {
                     .request = TextIn(row[9]),
                     .create_time = TimeIn(row[10]),
                     .error = ErrorIn(row, 11),
-                    .must_fit_again = NumberIn(row[16]) == 1};
+                    .must_fit_again = NumberIn(row[16]) == 1,
+                    .has_had_gate = NumberIn(row[18]) == 1};
   GK_ASSIGN(lease.state, EnumIn(row[1], LeaseRecord::State::kFailed));
   if (const std::string process = TextIn(row[5]); !process.empty()) {
     GK_ASSIGN(lease.holder.process, ProcessKey::Parse(process));
