@@ -14,12 +14,13 @@ constexpr std::chrono::milliseconds kMinGapToReport{500};
 constexpr uint64_t kMaxCountError = 64 * kMiB;
 constexpr std::chrono::seconds kMaxDisagreement{1};
 
-std::string FindGap(const LeaseRecord& lease, const Hold* hold) {
+std::string FindGap(const LeaseRecord& lease, const Holds& holds) {
+  const std::shared_ptr<const Hold> hold = holds.Find(lease);
   if (lease.state != LeaseRecord::State::kClaimed) return "";
   if (!lease.set_aside.empty()) return lease.set_aside;
   if (nvml::IsMigUuid(lease.gpu))
     return "The gate does not work on MIG instances, so the memory is only booked.";
-  if (lease.awaits_agent() && hold == nullptr)
+  if (holds.AwaitsAgent(lease) && lease.gated.empty())
     return "Its holder's agent has not reported since the daemon restarted. It may be stopped.";
   const bool may_hold = hold != nullptr && hold->ledger.data().may_hold;
   if (!lease.ungated.empty() && !may_hold) {
@@ -67,8 +68,7 @@ std::string NameTaker(const MemorySnapshot& snapshot,
 
 Enforcement ReadEnforcement(const LeaseRecord& lease, const Holds& holds) {
   const std::shared_ptr<const Hold> hold = holds.Find(lease);
-  Enforcement enforcement{.held_bytes = lease.held_bytes.value_or(0),
-                          .gap = FindGap(lease, hold.get())};
+  Enforcement enforcement{.held_bytes = lease.held_bytes.value_or(0), .gap = FindGap(lease, holds)};
   if (!hold) return enforcement;
   const Ledger::Data& data = hold->ledger.data();
   if (hold->is_in_pieces())

@@ -7,6 +7,7 @@
 
 #include "common/units.h"
 #include "core/base/bytes.h"
+#include "core/nvml/readings.h"
 #include "server/daemon/memory/daemon_reservations.h"
 
 namespace gpukeeper {
@@ -50,6 +51,11 @@ LeaseRecord LeaseForRestore(const SuspensionRecord& suspension) {
 std::shared_ptr<const Hold> Holds::Find(const LeaseRecord& lease) const {
   const auto found = holds_.find(KeyOf(lease));
   return found == holds_.end() ? nullptr : found->second;
+}
+
+bool Holds::AwaitsAgent(const LeaseRecord& lease) const {
+  return lease.has_had_gate && !lease.members.empty() && !nvml::IsMigUuid(lease.gpu) &&
+         !Find(lease);
 }
 
 Async<> Holds::AskWorker(std::string gpu, Hold& hold, uint64_t most_bytes) {

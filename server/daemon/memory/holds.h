@@ -43,6 +43,8 @@ class Holds {
 
   // Null if it has none.
   std::shared_ptr<const Hold> Find(const LeaseRecord& lease) const;
+  // After a restart: whether its processes may keep a hold that none has offered back yet.
+  bool AwaitsAgent(const LeaseRecord& lease) const;
   // Holds what it can of what a lease does not use, and returns all that is then held. The driver
   // keeps the last few MiB. A hold that is there already is changed.
   Async<uint64_t> Take(LeaseRecord lease, uint64_t free_bytes);

@@ -259,6 +259,9 @@ Async<> LeaseReconciler::HoldAgain(LeaseRecord lease) {
   // Holds are restored oldest first, so ignore newer leases.
   std::erase_if(snapshot.leases, LacksHold);
   if (const Shortage shortage = ToKeep(snapshot, lease); shortage.shortfall_bytes > 0) {
+    if (shortage.shortfall_bytes <= snapshot.unsteady_bytes)
+      co_return Fail(Reason::kBusy,
+                     "The memory is reserved but not held: other holds are changing.");
     co_return FailWithShortage(
         shortage, std::format("Its memory was taken while the daemon was down. It needs {}",
                               FormatBytes(lease.size_bytes)));
@@ -274,8 +277,11 @@ Async<> LeaseReconciler::ReserveAgain(std::string gpu) {
   const auto found = std::ranges::find_last_if(snapshot.leases, &LeaseRecord::must_fit_again);
   if (found.empty()) co_return Result<>();
   const LeaseRecord& lease = found.front();
-  table_->Change(lease, [](LeaseRecord& changed) { changed.must_fit_again = false; });
   const Shortage shortage = ToKeep(snapshot, lease);
+  // A later reading decides.
+  if (shortage.shortfall_bytes > 0 && shortage.shortfall_bytes <= snapshot.unsteady_bytes)
+    co_return Result<>();
+  table_->Change(lease, [](LeaseRecord& changed) { changed.must_fit_again = false; });
   if (lease.state == LeaseState::kClaimed && shortage.shortfall_bytes > 0 &&
       snapshot.Use().at(lease.id) == 0) {
     const std::string need =

@@ -43,6 +43,8 @@ struct MemorySnapshot {
   uint64_t kept_bytes = 0;
   // What is promised but not held, as far as the reading was steady enough to tell.
   uint64_t booked_bytes = 0;
+  // How much more may be available, since agents changed their holds during the reading.
+  uint64_t unsteady_bytes = 0;
 
   uint64_t FreeOrKept() const { return memory.free_bytes + kept_bytes; }
   // What is free but promised to leases and returning processes.

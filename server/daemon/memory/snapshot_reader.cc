@@ -38,8 +38,9 @@ Result<MemorySnapshot> ReadFromNvml(bool with_processes, const nvml::Nvml& nvml,
 
 // After a restart, a holder's agent has not said yet what it holds, and cannot while it is stopped.
 // Memory that belongs to no process and to no known hold is taken to be that.
-uint64_t UnseenHoldBytes(const MemorySnapshot& snapshot) {
-  if (std::ranges::none_of(snapshot.leases, &LeaseRecord::awaits_agent)) return 0;
+uint64_t UnseenHoldBytes(const MemorySnapshot& snapshot, const Holds& holds) {
+  const auto is_unseen = [&](const LeaseRecord& lease) { return holds.AwaitsAgent(lease); };
+  if (std::ranges::none_of(snapshot.leases, is_unseen)) return 0;
   uint64_t unexplained = SaturatingSubtract(snapshot.memory.used_bytes, snapshot.kept_bytes);
   for (const GpuProcess& gpu_process : snapshot.gpu_processes) {
     if (gpu_process.presence == GpuProcess::Presence::kRunning)
@@ -49,7 +50,7 @@ uint64_t UnseenHoldBytes(const MemorySnapshot& snapshot) {
   uint64_t unseen = 0;
   for (const LeaseRecord& lease : snapshot.leases) {
     unexplained = SaturatingSubtract(unexplained, lease.held_bytes.value_or(0));
-    if (lease.awaits_agent()) unseen += SaturatingSubtract(lease.size_bytes, use.at(lease.id));
+    if (is_unseen(lease)) unseen += SaturatingSubtract(lease.size_bytes, use.at(lease.id));
   }
   return std::min(unexplained, unseen);
 }
@@ -127,14 +128,18 @@ void SnapshotReader::AddKept(const std::map<std::string, HoldReading>& before,
   uint64_t unsteady = 0;
   for (const auto& [key, now] : after) {
     const auto then = before.find(key);
-    if (then == before.end() || then->second.hold != now.hold) continue;
+    if (then == before.end() || then->second.hold != now.hold) {
+      unsteady += now.held_bytes;
+      continue;
+    }
     const uint64_t kept = std::min(then->second.held_bytes, now.held_bytes);
     snapshot.kept_bytes += kept;
     released += std::min(now.released_bytes - then->second.released_bytes, now.size_bytes);
     if (now.changes != then->second.changes && now.hold->ledger.HoldTarget() + kept > 0)
       unsteady += now.size_bytes - kept;
   }
-  snapshot.kept_bytes += UnseenHoldBytes(snapshot);
+  snapshot.kept_bytes += UnseenHoldBytes(snapshot, *holds_);
+  snapshot.unsteady_bytes = unsteady + released;
   snapshot.booked_bytes = SaturatingSubtract(snapshot.Reserved(), snapshot.kept_bytes + unsteady);
   snapshot.kept_bytes = SaturatingSubtract(snapshot.kept_bytes, released);
 }

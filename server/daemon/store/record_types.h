@@ -123,8 +123,6 @@ struct LeaseRecord {
   // It is reserved while its hold is being taken, but not shown.
   bool tentative = false;
 
-  // After a restart: its processes may keep a hold, and none has said so yet.
-  bool awaits_agent() const { return has_had_gate && !members.empty() && gated.empty(); }
   State GrantedState() const { return members.empty() ? State::kHeld : State::kClaimed; }
   bool has_holder() const { return holder != Holder() || !members.empty(); }
   bool operator==(const LeaseRecord&) const = default;
