@@ -51,7 +51,12 @@ def test_a_neighbour_cannot_allocate_held_memory_and_the_holder_can(
     assert holder("intact()")
     claimed = api.GetLease(name=lease.name)
     assert (api.lease_state(lease), claimed.processes) == ("CLAIMED", [api.full_name(holder)])
-    assert claimed.used_bytes == pytest.approx(machine.process_bytes()[holder.pid], abs=2 * MIB)
+
+    # Both figures include a part of the hold, until the agent has put that back.
+    def error_bytes():
+        return api.GetLease(name=lease.name).used_bytes - machine.process_bytes()[holder.pid]
+
+    wait_until(lambda: abs(error_bytes()) <= 2 * MIB)
     assert api.available() == pytest.approx(GIB, abs=64 * MIB)
 
 

@@ -34,17 +34,14 @@ def test_a_refusal_is_counted_and_announced(daemon, api, cli, start_job):
     assert api.ListProcesses(device="devices/0").devices[0].unattributed_bytes < 2 * MIB
 
 
-def test_a_holder_waits_for_memory_that_was_taken_and_the_taker_is_named(api, start_job):
+def test_a_holder_waits_for_memory_that_was_taken_and_the_taker_is_named(api, machine, start_job):
     token = (lease := api.lease(6 * GIB)).token
     holder = start_job(ALLOCATING, GPUKEEPER_LEASE=token)
     taker = start_job(ALLOCATING, agent=False)
     sibling = start_job(f"{START}; filled(4 * GIB)", GPUKEEPER_LEASE=token)
-    os.kill(holder.pid, signal.SIGSTOP)
-    try:
+    with machine.stopped(holder.pid):
         sibling.kill()
         taker("take_all(blocks)")
-    finally:
-        os.kill(holder.pid, signal.SIGCONT)
     assert holder("fits(2 * MIB), fits(512 * MIB)") == [True, True]
     holder.send("holds(filled(4 * GIB))")
     (event,) = wait_until(lambda: api.events("LEASE_MEMORY_TAKEN"))
@@ -84,16 +81,13 @@ def test_a_restart_keeps_the_hold_the_limit_and_every_lease(
 ):
     claimed, waiting = daemon.admin.lease(6 * GIB), daemon.admin.lease(4 * GIB)
     holder = start_job(GPUKEEPER_LEASE=claimed.token)
-    os.kill(holder.pid, signal.SIGSTOP)
-    try:
+    with machine.stopped(holder.pid):
         daemon.kill()
         api = start_daemon(machine, folder=daemon.folder).admin
         wait_until(lambda: not api.GetLease(name=waiting.name).HasField("error"))
         assert "has not reported" in api.GetLease(name=claimed.name).unenforced_reason
         api.DeleteLease(name=waiting.name)
         assert api.available() == 4 * GIB
-    finally:
-        os.kill(holder.pid, signal.SIGCONT)
     wait_until(lambda: is_whole(api, claimed))
     sibling = start_job(GPUKEEPER_LEASE=claimed.token)
     assert sibling("filled(4 * GIB); fits(GIB)") is False

@@ -1,12 +1,10 @@
 """Several processes under one lease, of which some are suspended, stopped or without the agent."""
 
 import os
-import signal
 
 import pytest
 
 from support import GIB, MIB, wait_until
-from support.daemon import process_state
 from support.job import START
 
 ALLOCATING = f"{START}; from allocating import *; blocks = []"
@@ -33,29 +31,26 @@ def test_a_launcher_keeps_no_hold_for_a_suspended_job(api, machine, start_job):
 
 
 def test_a_suspended_one_keeps_its_share_and_returns_into_the_hold(api, start_job):
-    token = api.lease(6 * GIB).token
+    token = (lease := api.lease(6 * GIB)).token
     first = start_job(
         f"{START}; data = filled(3 * GIB)", GPUKEEPER_LEASE=token, GPUKEEPER_ALLOW="suspend"
     )
     second = start_job(GPUKEEPER_LEASE=token)
     api.suspend(first)
+    wait_until(lambda: api.GetLease(name=lease.name).held_bytes > 5 * GIB + 256 * MIB)
     start_job(f"{ALLOCATING}; take_all(blocks)", agent=False)
     assert second("fits(GIB), fits(3 * GIB)") == [True, False]
     api.ResumeProcess(name=first.name)
     assert first("holds(data)")
 
 
-def test_a_stopped_one_does_not_hold_up_the_others(api, start_job):
+def test_a_stopped_one_does_not_hold_up_the_others(api, machine, start_job):
     token = api.lease(4 * GIB).token
     busy = start_job(f"{START}; loop = Repeating(lambda: fits(64 * MIB))", GPUKEEPER_LEASE=token)
     other = start_job(GPUKEEPER_LEASE=token)
     for _ in range(5):
-        os.kill(busy.pid, signal.SIGSTOP)
-        try:
-            wait_until(lambda: process_state(busy.pid) == "T")
+        with machine.stopped(busy.pid):
             assert other("free_bytes() > 2 * GIB and fits(GIB)")
-        finally:
-            os.kill(busy.pid, signal.SIGCONT)
         busy("fits(2 * MIB)")
     busy("loop.stop()")
 

@@ -1,12 +1,16 @@
 """The machine under test, seen without gpukeeperd."""
 
 import contextlib
+import fcntl
 import json
 import os
+import signal
+import struct
 import subprocess
 from typing import NamedTuple
 
-from support import MIB
+from support import MIB, wait_until
+from support.daemon import process_state
 
 
 class Gpu(NamedTuple):
@@ -102,6 +106,31 @@ class SimulatedMachine(Machine):
     def process_bytes(self):
         processes = [process for gpu in self.status() for process in gpu["processes"]]
         return {p["pid"]: p["bytes"] for p in processes if p["has_context"]}
+
+    @contextlib.contextmanager
+    def stopped(self, pid):
+        """Stops a process, but not while it has the simulator's own lock.
+
+        That would stop the whole machine. A real driver's call always runs to its end.
+        """
+        decision_byte, layout = 1024, "hhqqi4x"
+
+        def is_stopped_outside():
+            os.kill(pid, signal.SIGSTOP)
+            threads = [int(task) for task in os.listdir(f"/proc/{pid}/task")]
+            wait_until(lambda: {process_state(thread) for thread in threads} <= {"T", None})
+            with (self.folder / "node.state").open("r+b") as state:
+                query = struct.pack(layout, fcntl.F_WRLCK, os.SEEK_SET, decision_byte, 1, 0)
+                answer = struct.unpack(layout, fcntl.fcntl(state, fcntl.F_OFD_GETLK, query))
+            if answer[0] != fcntl.F_UNLCK:
+                os.kill(pid, signal.SIGCONT)
+            return answer[0] == fcntl.F_UNLCK
+
+        try:
+            wait_until(is_stopped_outside)
+            yield
+        finally:
+            os.kill(pid, signal.SIGCONT)
 
     def is_locked(self, job):
         """Whether a checkpoint's lock holds it, with its memory still on a GPU."""
