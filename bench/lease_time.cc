@@ -1,11 +1,13 @@
 #include <sqlite3.h>
 
 #include <chrono>
+#include <future>
 #include <thread>
 
 #include "bench/figures.h"
 #include "bench/report.h"
 #include "core/base/bytes.h"
+#include "gpukeeper/v1/device_service.pb.h"
 
 namespace gpukeeper::bench {
 namespace {
@@ -49,6 +51,46 @@ Result<> Compare(const Setting& setting, const Rig& rig, sqlite3* database,
   return {};
 }
 
+// Two leases of which only one fits take turns. The time runs from the deletion's start until the
+// waiter's watch has told it of the grant.
+Result<> TimeQueue(const Setting& setting, const Rig& rig) {
+  v1::GetMemoryInfoRequest reading;
+  reading.set_name(rig.device());
+  GK_ASSIGN(const auto memory,
+            rig.admin().Call<v1::MemoryInfo>("DeviceService/GetMemoryInfo", reading));
+  GK_ASSIGN(const v1::Lease ballast,
+            rig.CreateLease(SaturatingSubtract(memory.available_bytes(), 12 * kGiB) + kMiB));
+  v1::CreateLeaseRequest request;
+  request.mutable_lease()->set_device(rig.device());
+  request.mutable_lease()->set_size_bytes(8 * kGiB);
+  request.set_queue(true);
+  Samples direct;
+  Samples queued;
+  for (int round = 0; round < setting.Rounds(100); ++round) {
+    GK_ASSIGN(const v1::Lease first, direct.Time([&] { return rig.CreateLease(8 * kGiB); }));
+    GK_ASSIGN(const auto waiter, rig.admin().Call<v1::Lease>("LeaseService/CreateLease", request));
+    if (waiter.state() != v1::Lease::QUEUED)
+      return Fail(Reason::kInternal, "The lease did not wait.");
+    std::future<Result<>> deletion;
+    Clock::time_point began;
+    GK_TRY(rig.admin().WatchLease(waiter.name(), [&](const v1::Lease& lease) {
+      if (lease.state() == v1::Lease::HELD) queued.Add(Clock::now() - began);
+      if (!deletion.valid()) {
+        began = Clock::now();
+        deletion = std::async(std::launch::async, [&] { return rig.DeleteLease(first); });
+      }
+      return lease.state() != v1::Lease::HELD;
+    }));
+    GK_TRY(deletion.get());
+    GK_TRY(rig.DeleteLease(waiter));
+  }
+  constexpr double kTargetSeconds = 0.02;
+  Print({"A waiter's grant after a deletion / CreateLease, median", FormatTime(queued.median()),
+         FormatTime(direct.median()), FormatRatio(queued.median() / direct.median()),
+         "<= " + FormatTime(kTargetSeconds), queued.median() <= kTargetSeconds});
+  return rig.DeleteLease(ballast);
+}
+
 }  // namespace
 
 Result<> MeasureLeases(const Setting& setting) {
@@ -65,7 +107,7 @@ Result<> MeasureLeases(const Setting& setting) {
   GK_TRY(Compare(setting, rig, database, {}));
   GK_TRY(Compare(setting, rig, database, std::chrono::milliseconds(150)));
   Print({"The first CreateLease, which starts a worker", FormatTime(cold.median())});
-  return {};
+  return TimeQueue(setting, rig);
 }
 
 }  // namespace gpukeeper::bench

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "gpukeeper/v1/device_service.grpc.pb.h"
+#include "gpukeeper/v1/lease_service.grpc.pb.h"
 #include "grpc/health/v1/health.pb.h"
 #include "grpcpp/create_channel.h"
 #include "grpcpp/generic/generic_stub.h"
@@ -34,6 +35,22 @@ Rpc::Rpc(const std::string& address) : channel_(Connect(address)) {}
 Result<> Rpc::CallEmpty() const {
   grpc::health::v1::HealthCheckResponse response;
   return CallPath("/grpc.health.v1.Health/Check", grpc::health::v1::HealthCheckRequest(), response);
+}
+
+Result<> Rpc::WatchLease(const std::string& name,
+                         const std::function<bool(const v1::Lease&)>& go_on) const {
+  grpc::ClientContext context;
+  context.set_deadline(std::chrono::system_clock::now() + kTimeout);
+  v1::WatchLeasesRequest request;
+  request.add_names(name);
+  const auto reader = v1::LeaseService::NewStub(channel_)->WatchLeases(&context, request);
+  bool is_done = false;
+  for (v1::WatchLeasesResponse last; !is_done && reader->Read(&last) && !last.leases().empty();)
+    is_done = !go_on(last.leases(0));
+  context.TryCancel();
+  std::ignore = reader->Finish();
+  if (is_done) return {};
+  return Fail(Reason::kInternal, "The watch of {} ended early.", name);
 }
 
 Result<> Rpc::CallPath(const std::string& path, const Message& request, Message& response) const {

@@ -14,6 +14,7 @@
 
 #include "bench/samples.h"
 #include "google/protobuf/message.h"
+#include "gpukeeper/v1/lease_service.pb.h"
 
 namespace grpc {
 class Channel;
@@ -33,6 +34,10 @@ class Rpc {
     GK_TRY(CallPath(std::format("/gpukeeper.v1.{}", method), request, response));
     return response;
   }
+
+  // Reads WatchLeases for one lease, until `go_on` returns false.
+  Result<> WatchLease(const std::string& name,
+                      const std::function<bool(const v1::Lease&)>& go_on) const;
 
   // The health check, which gRPC answers itself on the thread that read it.
   Result<> CallEmpty() const;

@@ -24,8 +24,8 @@ constexpr std::chrono::seconds kTimeout{3};
 constexpr std::chrono::seconds kMaxCallTime{5};
 
 absl::Status CheckReadsOnce(const ChosenCommand& chosen) {
-  constexpr std::array kReading = {"fit",      "node",   "devices",    "memory",      "processes",
-                                   "topology", "events", "lease list", "context list"};
+  constexpr std::array kReading = {"fit",      "node",   "devices",    "memory",       "processes",
+                                   "topology", "events", "lease list", "context list", "queue"};
   const CLI::Option* follow = chosen.command->get_option_no_throw("--follow");
   if (std::ranges::contains(kReading, chosen.words) && (follow == nullptr || follow->count() == 0))
     return absl::OkStatus();

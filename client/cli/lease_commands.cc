@@ -8,6 +8,7 @@
 #include "client/cli/lease_options.h"
 #include "client/cli/lease_text.h"
 #include "client/cli/process_names.h"
+#include "client/cli/queue_wait.h"
 #include "common/units.h"
 #include "google/protobuf/util/time_util.h"
 
@@ -41,7 +42,8 @@ v1::Holder HolderOf(const LeaseArguments& arguments) {
   return holder;
 }
 
-absl::Status CreateOne(Invocation& cli, const v1::BatchCreateLeasesRequest& batch) {
+absl::Status CreateOne(Invocation& cli, const v1::BatchCreateLeasesRequest& batch,
+                       std::chrono::milliseconds wait) {
   if (batch.devices_size() > 1)
     return absl::InvalidArgumentError("With several GPUs to choose from, say how many: --gpus 1.");
   v1::CreateLeaseRequest request;
@@ -51,8 +53,13 @@ absl::Status CreateOne(Invocation& cli, const v1::BatchCreateLeasesRequest& batc
   request.set_may_reclaim(batch.may_reclaim());
   *request.mutable_may_suspend() = batch.may_suspend();
   request.set_validate_only(batch.validate_only());
-  return cli.Print(cli.client().AsyncCreateLease(request),
-                   [&](const v1::Lease& lease) { DescribeGrant(cli, {lease}); });
+  request.set_queue(batch.queue());
+  request.set_spread(batch.spread());
+  ABSL_ASSIGN_OR_RETURN(const v1::Lease created,
+                        Invocation::Await(cli.client().AsyncCreateLease(request)));
+  ABSL_ASSIGN_OR_RETURN(const std::vector<v1::Lease> granted, AwaitGrant(cli, {created}, wait));
+  cli.Print(granted[0], [&] { DescribeGrant(cli, granted); });
+  return absl::OkStatus();
 }
 
 absl::Status CreateLease(Invocation& cli, const LeaseArguments& arguments) {
@@ -65,10 +72,15 @@ absl::Status CreateLease(Invocation& cli, const LeaseArguments& arguments) {
     *request.mutable_lease()->mutable_ttl() =
         google::protobuf::util::TimeUtil::MillisecondsToDuration(arguments.ttl->count());
   }
-  if (!arguments.lease_options.count) return CreateOne(cli, request);
-  return cli.Print(cli.client().AsyncBatchCreateLeases(request), [&](const auto& response) {
-    DescribeGrant(cli, {response.leases().begin(), response.leases().end()});
-  });
+  if (!arguments.lease_options.count) return CreateOne(cli, request, arguments.lease_options.wait);
+  ABSL_ASSIGN_OR_RETURN(v1::BatchCreateLeasesResponse response,
+                        Invocation::Await(cli.client().AsyncBatchCreateLeases(request)));
+  ABSL_ASSIGN_OR_RETURN(const std::vector<v1::Lease> granted,
+                        AwaitGrant(cli, {response.leases().begin(), response.leases().end()},
+                                   arguments.lease_options.wait));
+  response.mutable_leases()->Assign(granted.begin(), granted.end());
+  cli.Print(response, [&] { DescribeGrant(cli, granted); });
+  return absl::OkStatus();
 }
 
 absl::Status ListLeases(Invocation& cli, const LeaseArguments& arguments) {
@@ -78,6 +90,22 @@ absl::Status ListLeases(Invocation& cli, const LeaseArguments& arguments) {
   }
   return cli.Print(cli.client().AsyncListLeases(request),
                    [&](const v1::ListLeasesResponse& list) { DescribeLeases(cli, list); });
+}
+
+absl::Status ShowQueue(Invocation& cli) {
+  ABSL_ASSIGN_OR_RETURN(v1::ListLeasesResponse list,
+                        Invocation::Await(cli.client().AsyncListLeases({})));
+  google::protobuf::erase_if(*list.mutable_leases(), [](const v1::Lease& lease) {
+    return lease.state() != v1::Lease::QUEUED;
+  });
+  cli.Print(list, [&] {
+    if (list.leases().empty()) {
+      Out() << "Nobody is waiting.\n";
+    } else {
+      PrintTable(QueueHeadings(), QueueRows(list, std::bind_front(&Invocation::GpuLabel, &cli)));
+    }
+  });
+  return absl::OkStatus();
 }
 
 absl::Status ShowLease(Invocation& cli, const LeaseArguments& arguments) {
@@ -132,6 +160,8 @@ void AddHolderOptions(CLI::App& app, LeaseArguments& arguments) {
 
 void AddLeaseCommands(const Command& program) {
   const auto arguments = std::make_shared<LeaseArguments>();
+  program.Add("queue", "List the requests that wait for memory, in their order", {"queue"},
+              ShowQueue);
   const Command group = program.Group("lease", "Reserve GPU memory, so that no other job takes it");
   const auto add = group.Adder(arguments);
   const auto add_on_lease = [&](const char* name, const char* summary, const char* example,

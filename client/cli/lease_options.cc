@@ -3,6 +3,7 @@
 #include <string>
 
 #include "client/cli/process_names.h"
+#include "common/limits.h"
 
 namespace gpukeeper::cli {
 
@@ -39,6 +40,21 @@ CLI::Option* LeaseOptions::AddOptions(const Command& command) {
       ->delimiter(',')
       ->allow_extra_args(false)
       ->needs(size);
+  app.add_option("--priority", priority,
+                 "Higher goes first, and suspends lower jobs that allow it (default 0)")
+      ->type_name("NUMBER")
+      ->check(CLI::Range(-kMaxPriority, kMaxPriority).description(""))
+      ->needs(size);
+  app.add_option("--placement", placement,
+                 std::format("The fullest GPU that fits, or the emptiest (default {})", placement))
+      ->type_name("pack|spread")
+      ->transform(CLI::IsMember({"pack", "spread"}, CLI::ignore_case).description(""))
+      ->needs(size);
+  command
+      .Duration(
+          "--wait", [this](std::chrono::milliseconds time) { wait = time; },
+          "How long to wait in the queue (default not at all)")
+      ->needs(size);
   return size;
 }
 
@@ -49,6 +65,9 @@ absl::StatusOr<v1::BatchCreateLeasesRequest> LeaseOptions::ToRequest(Invocation&
   if (limit_bytes) request.mutable_lease()->set_limit_bytes(*limit_bytes);
   request.set_count(count.value_or(1));
   request.set_may_reclaim(may_reclaim);
+  request.mutable_lease()->set_priority(priority);
+  request.set_spread(placement == "spread");
+  request.set_queue(wait.count() > 0);
   for (const std::string& gpu : gpus) {
     ABSL_ASSIGN_OR_RETURN(*request.add_devices(), cli.FindGpu(gpu));
   }

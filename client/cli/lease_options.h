@@ -27,6 +27,11 @@ struct LeaseOptions {
   std::vector<std::string> gpus;
   bool may_reclaim = false;
   std::vector<std::string> may_suspend;
+  int32_t priority = 0;
+  // Set its default before AddOptions.
+  std::string placement = "pack";
+  // 0 for not at all.
+  std::chrono::milliseconds wait{};
 };
 
 }  // namespace gpukeeper::cli

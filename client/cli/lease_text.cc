@@ -1,6 +1,7 @@
 #include "client/cli/lease_text.h"
 
 #include <chrono>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -15,6 +16,7 @@ namespace {
 Cell LeaseState(const v1::Lease& lease) {
   const std::string word = InWords(v1::Lease::State_Name(lease.state()));
   if (lease.state() == v1::Lease::FAILED) return {word, Color::kRed};
+  if (lease.holder_suspended()) return "suspended";
   if (!lease.unenforced_reason().empty()) return {word + ", not enforced", Color::kYellow};
   return {word, lease.has_error() ? Color::kYellow : Color::kPlain};
 }
@@ -26,8 +28,13 @@ Cell UseOf(const v1::Lease& lease) {
 
 std::string HolderOf(const v1::Lease& lease) {
   if (!lease.holder().pod_uid().empty()) return "pod " + lease.holder().pod_uid();
-  if (!lease.holder().process().empty()) return PidIn(lease.holder().process());
-  return lease.processes().empty() ? "-" : PidIn(lease.processes(0));
+  // Its own processes come first, since `suspend` takes no launcher that only started them.
+  if (!lease.processes().empty()) return PidIn(lease.processes(lease.processes_size() - 1));
+  return lease.holder().process().empty() ? "-" : PidIn(lease.holder().process());
+}
+
+std::string GpuOf(Invocation& cli, const v1::Lease& lease) {
+  return lease.device().empty() ? "-" : cli.GpuLabel(lease.device());
 }
 
 std::string ExpiryOf(const v1::Lease& lease) {
@@ -54,11 +61,42 @@ std::string LimitOf(const v1::Lease& lease) {
 void DescribeLeases(Invocation& cli, const v1::ListLeasesResponse& list) {
   std::vector<Row> rows;
   for (const v1::Lease& lease : list.leases()) {
-    rows.push_back({cli.GpuLabel(lease.device()), IdOf(lease.name()), LeaseState(lease),
+    rows.push_back({GpuOf(cli, lease), IdOf(lease.name()), LeaseState(lease),
                     FormatBytes(lease.size_bytes()), LimitOf(lease), UseOf(lease), HolderOf(lease),
-                    ExpiryOf(lease)});
+                    ExpiryOf(lease), OrDash(lease.owner())});
   }
-  PrintTable({">GPU", "LEASE", "STATE", ">SIZE", ">LIMIT", ">USED", "HOLDER", "EXPIRES"}, rows);
+  PrintTable({">GPU", "LEASE", "STATE", ">SIZE", ">LIMIT", ">USED", "HOLDER", "EXPIRES", "OWNER"},
+             rows);
+}
+
+std::vector<std::string> QueueHeadings() {
+  return {">PLACE", "LEASE", "OWNER", ">PRIORITY", ">SIZE", "GPU", ">WAITED", "WHY"};
+}
+
+std::vector<Row> QueueRows(const v1::ListLeasesResponse& list,
+                           const std::function<std::string(const std::string&)>& gpu_label) {
+  using google::protobuf::util::TimeUtil;
+  std::map<std::string, size_t> batch_sizes;
+  for (const v1::Lease& lease : list.leases()) ++batch_sizes[lease.batch_id()];
+  std::vector<Row> rows;
+  for (const v1::Lease& lease : list.leases()) {
+    const bool is_batch = !lease.batch_id().empty();
+    if (!lease.has_queue_place() || (is_batch && IdOf(lease.name()) != lease.batch_id() + "-0"))
+      continue;
+    const size_t count = is_batch ? batch_sizes[lease.batch_id()] : 1;
+    const v1::QueuePlace& place = lease.queue_place();
+    const std::string gpus =
+        absl::StrJoin(place.devices(), ",",
+                      [&](std::string* out, const std::string& name) { *out += gpu_label(name); });
+    const std::chrono::seconds waited(
+        std::max<int64_t>(0, (TimeUtil::GetCurrentTime() - lease.create_time()).seconds()));
+    rows.push_back(
+        {std::to_string(place.position()), IdOf(lease.name()), OrDash(lease.owner()),
+         std::to_string(lease.priority()),
+         (count > 1 ? std::format("{} x ", count) : "") + FormatBytes(lease.size_bytes()),
+         gpus.empty() ? "any" : gpus, FormatDuration(waited), place.reason()});
+  }
+  return rows;
 }
 
 void DescribeLease(Invocation& cli, const v1::Lease& lease) {
@@ -66,7 +104,9 @@ void DescribeLease(Invocation& cli, const v1::Lease& lease) {
   std::vector<Row> rows = {
       {"Lease", IdOf(lease.name())},
       {"State", LeaseState(lease)},
-      {"GPU", cli.GpuLabel(lease.device())},
+      {"Owner", OrDash(lease.owner())},
+      {"Priority", std::to_string(lease.priority())},
+      {"GPU", GpuOf(cli, lease)},
       {"Size", FormatBytes(lease.size_bytes())},
       {"Limit", LimitOf(lease)},
       {"Used", UseOf(lease)},
@@ -78,6 +118,9 @@ void DescribeLease(Invocation& cli, const v1::Lease& lease) {
   };
   for (const v1::RoomStep& step : lease.room_steps())
     rows.push_back({"Room step", StepInWords(step)});
+  if (lease.has_queue_place())
+    rows.push_back({"Queue", std::format("Number {}. {}", lease.queue_place().position(),
+                                         lease.queue_place().reason())});
   if (lease.refused_allocations() > 0)
     rows.push_back({"Refused at the limit", std::to_string(lease.refused_allocations())});
   if (lease.delayed_allocations() > 0)

@@ -14,6 +14,10 @@ namespace gpukeeper::cli {
 std::string LimitOf(const v1::Lease& lease);
 
 void DescribeLeases(Invocation& cli, const v1::ListLeasesResponse& list);
+// A row for each request in the queue.
+std::vector<std::string> QueueHeadings();
+std::vector<Row> QueueRows(const v1::ListLeasesResponse& list,
+                           const std::function<std::string(const std::string&)>& gpu_label);
 void DescribeLease(Invocation& cli, const v1::Lease& lease);
 // What a create call returned, also in a dry run.
 void DescribeGrant(Invocation& cli, const std::vector<v1::Lease>& leases);

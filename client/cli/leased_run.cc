@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <chrono>
 #include <cstdlib>
+#include <filesystem>
 #include <fstream>
 #include <iostream>
 #include <string>
@@ -13,10 +14,12 @@
 #include <vector>
 
 #include "absl/random/random.h"
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "client/cli/child.h"
 #include "client/cli/lease_text.h"
+#include "client/cli/queue_wait.h"
 #include "common/units.h"
 
 namespace gpukeeper::cli {
@@ -27,7 +30,7 @@ using Handles = std::vector<LeaseHandle>;
 
 // How long the memory stays reserved after this program and its command have both been killed.
 constexpr std::chrono::seconds kTtl{15};
-constexpr std::chrono::milliseconds kWaitStep{500};
+constexpr std::chrono::milliseconds kRetryPause{500};
 constexpr std::chrono::seconds kReleaseTimeout{5};
 constexpr std::chrono::minutes kPreemptionTimeout{10};
 
@@ -73,16 +76,23 @@ absl::StatusOr<std::vector<std::string>> VisibleGpus(Invocation& cli) {
   return gpus;
 }
 
-bool CouldEverFit(Invocation& cli, const v1::BatchCreateLeasesRequest& request) {
-  const absl::StatusOr<std::vector<v1::Device>> devices = cli.Devices();
-  if (!devices.ok()) return true;
-  const auto could_fit = [&](const v1::Device& device) {
-    if (!request.devices().empty() && !std::ranges::contains(request.devices(), device.name()))
-      return false;
-    return !device.has_memory() || device.memory().free_bytes() + device.memory().used_bytes() >=
-                                       request.lease().size_bytes();
-  };
-  return std::cmp_greater_equal(std::ranges::count_if(*devices, could_fit), request.count());
+// After the script or the module, if the command has one, and else after the program.
+std::string NewBatchId(const std::vector<std::string>& command) {
+  constexpr size_t kMaxStemLength = 24;
+  std::string stem = std::filesystem::path(command[0]).filename();
+  for (size_t i = 1; i < command.size(); ++i) {
+    const std::filesystem::path word = command[i];
+    const bool is_script = word.extension() == ".py" || word.extension() == ".sh";
+    if (command[i].find_first_of(" =") != std::string::npos ||
+        (!is_script && command[i - 1] != "-m"))
+      continue;
+    stem = is_script ? word.stem() : word;
+    break;
+  }
+  std::erase_if(stem, [](char c) { return !absl::ascii_isalnum(c) && c != '_' && c != '.'; });
+  if (stem.empty() || !absl::ascii_isalnum(stem[0]) || stem == "pid") stem.insert(0, "run");
+  return std::format("{}-{:06x}", stem.substr(0, kMaxStemLength),
+                     absl::Uniform<uint32_t>(absl::BitGen()) >> 8);
 }
 
 // A job's own out-of-memory error says nothing of its lease.
@@ -98,62 +108,49 @@ void ExplainRefusals(Invocation& cli, const Handles& leases) {
   }
 }
 
-bool MayPass(const absl::Status& status) {
-  const std::string reason = ErrorReason(status);
-  return absl::IsResourceExhausted(status) || absl::IsUnavailable(status) ||
-         reason == "NOT_SCHEDULABLE" || reason == "WRONG_COMPUTE_MODE";
-}
-
-// Suspending may outlast a call. Repeats join the work, and the last one takes the leases over.
-absl::StatusOr<Handles> CreateLeases(Invocation& cli, v1::BatchCreateLeasesRequest request) {
-  if (!request.may_suspend().empty()) {
-    request.set_batch_id(std::format("run-{:012x}", absl::Uniform<uint64_t>(absl::BitGen()) >> 16));
-    const Clock::time_point give_up = Clock::now() + kPreemptionTimeout;
-    absl::Status status;
-    do {
-      status = cli.client().BatchCreateLeases(request).status();
-    } while (absl::IsDeadlineExceeded(status) && Clock::now() < give_up);
-    if (!status.ok()) return status;
+// Repeats join the work, since suspending may outlast a call. With --wait, they also outlast a
+// daemon that is away or busy.
+absl::StatusOr<Handles> CreateLeases(Invocation& cli, const v1::BatchCreateLeasesRequest& request,
+                                     Clock::time_point give_up) {
+  const bool may_suspend = !request.may_suspend().empty() || request.lease().priority() > 0;
+  const Clock::time_point give_up_suspending = Clock::now() + kPreemptionTimeout;
+  for (bool is_first = true;; is_first = false) {
+    absl::StatusOr<Handles> leases = cli.client().CreateOwned(request);
+    const absl::Status& status = leases.status();
+    if (may_suspend && absl::IsDeadlineExceeded(status) && Clock::now() < give_up_suspending)
+      continue;
+    if (!absl::IsUnavailable(status) || Clock::now() >= give_up) return leases;
+    if (is_first) Say(std::format("Waiting. {}", status.message()));
+    std::this_thread::sleep_for(kRetryPause);
   }
-  return cli.client().CreateOwned(request);
-}
-
-absl::StatusOr<Handles> Lease(Invocation& cli, const v1::BatchCreateLeasesRequest& request,
-                              std::chrono::milliseconds wait) {
-  const Clock::time_point give_up = Clock::now() + wait;
-  absl::StatusOr<Handles> leases = CreateLeases(cli, request);
-  if (leases.ok() || wait.count() == 0 || !MayPass(leases.status()) || !CouldEverFit(cli, request))
-    return leases;
-  Say(std::format("Waiting up to {}. {}", FormatDuration(wait), leases.status().message()));
-  // Dry runs leave no trail in the history.
-  v1::BatchCreateLeasesRequest trial = request;
-  trial.set_validate_only(true);
-  while (!leases.ok() && MayPass(leases.status()) && Clock::now() < give_up) {
-    std::this_thread::sleep_for(kWaitStep);
-    const absl::Status tried = cli.client().BatchCreateLeases(trial).status();
-    leases = tried.ok() ? CreateLeases(cli, request) : tried;
-  }
-  return leases;
 }
 
 }  // namespace
 
 absl::StatusOr<int> RunLeased(Invocation& cli, LeaseOptions lease_options,
-                              std::chrono::milliseconds wait, std::vector<std::string> command) {
+                              std::vector<std::string> command) {
   if (lease_options.gpus.empty()) {
     ABSL_ASSIGN_OR_RETURN(lease_options.gpus, VisibleGpus(cli));
   }
   ABSL_ASSIGN_OR_RETURN(v1::BatchCreateLeasesRequest request, lease_options.ToRequest(cli));
   request.mutable_lease()->mutable_ttl()->set_seconds(kTtl.count());
   NameSelfIfKnown(cli, request);
-  ABSL_ASSIGN_OR_RETURN(Handles leases, Lease(cli, request, wait));
+  request.set_batch_id(NewBatchId(command));
+  ABSL_ASSIGN_OR_RETURN(
+      Handles leases, CreateLeases(cli, request,
+                                   Clock::now() + std::min<std::chrono::milliseconds>(
+                                                      lease_options.wait, std::chrono::years(1))));
+  std::vector<v1::Lease> created;
+  for (const LeaseHandle& lease : leases) created.push_back(lease.resource());
+  ABSL_ASSIGN_OR_RETURN(const std::vector<v1::Lease> granted,
+                        AwaitGrant(cli, std::move(created), lease_options.wait));
 
   std::vector<std::string> tokens;
   std::vector<std::string> uuids;
-  for (const LeaseHandle& lease : leases) {
-    tokens.push_back(lease.resource().token());
-    uuids.push_back(IdOf(lease.resource().device()));
-    for (const v1::RoomStep& step : lease.resource().room_steps())
+  for (const v1::Lease& lease : granted) {
+    tokens.push_back(lease.token());
+    uuids.push_back(IdOf(lease.device()));
+    for (const v1::RoomStep& step : lease.room_steps())
       Say("Made room: " + StepInWords(step) + ".");
   }
   // The lease then lasts as long as the command does, even if this program is killed.

@@ -12,7 +12,7 @@ namespace gpukeeper::cli {
 // Leases memory, for up to `wait` if there is no room, runs the command on it, and releases it.
 // Returns the command's exit code.
 absl::StatusOr<int> RunLeased(Invocation& cli, LeaseOptions lease_options,
-                              std::chrono::milliseconds wait, std::vector<std::string> command);
+                              std::vector<std::string> command);
 
 }  // namespace gpukeeper::cli
 

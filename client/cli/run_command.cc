@@ -70,11 +70,8 @@ RunCommand::RunCommand(const Command& program) {
                    "memory; synchronize, which breaks a CUDA graph capture; set limits")
       ->type_name("reclaim|suspend|synchronize|limits")
       ->allow_extra_args(false);
+  lease_options_.placement = "spread";
   memory_ = lease_options_.AddOptions(run);
-  run.Duration(
-         "--wait", [this](std::chrono::milliseconds time) { wait_ = time; },
-         "How long to wait for room (default not at all)")
-      ->needs(memory_);
 }
 
 void RunCommand::SetEnvironment(const std::vector<std::string>& command,
@@ -95,18 +92,18 @@ void RunCommand::SetEnvironment(const std::vector<std::string>& command,
   SetVariable(kAllow, allow);
   if (!address.empty() && AgentSocketBeside(address).empty())
     throw CLI::ValidationError(
-        "--server", "an agent reaches only this node's daemon, so give the path of its api.sock");
+        "--server", "an agent reaches only this node's daemon, so give the path of its socket");
   if (!address.empty() || ReadVariable(kSocket).empty())
     SetVariable(kSocket, AgentSocketBeside(address.empty() ? DefaultAddress() : address));
   if (leases() && address.empty() && AgentSocketBeside(DefaultAddress()).empty()) {
     throw CLI::ValidationError(
-        "--memory", "no api.sock of this node's daemon is in reach. Give its path with --server");
+        "--memory", "no socket of this node's daemon is in reach. Give its path with --server");
   }
 }
 
 Action RunCommand::Leased(const std::vector<std::string>& command, int& code) const {
   return [this, command, &code](Invocation& cli) -> absl::Status {
-    ABSL_ASSIGN_OR_RETURN(code, RunLeased(cli, lease_options_, wait_, command));
+    ABSL_ASSIGN_OR_RETURN(code, RunLeased(cli, lease_options_, command));
     return absl::OkStatus();
   };
 }

@@ -31,7 +31,6 @@ class RunCommand {
   std::vector<std::string> allow_;
   LeaseOptions lease_options_;
   CLI::Option* memory_ = nullptr;
-  std::chrono::milliseconds wait_{};
 };
 
 // The agent that came with this program.

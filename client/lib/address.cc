@@ -74,10 +74,12 @@ absl::StatusOr<std::string> internal::CanonicalAddress(std::string_view address)
 internal::Discovery internal::Discover() {
   if (std::string chosen = ReadVariable("GPUKEEPER_SERVER"); !chosen.empty()) return {chosen};
   // Falling back from here could reach a node's real daemon in place of a test's.
-  if (const std::string folder = ReadVariable("GPUKEEPER_RUNTIME_DIR"); !folder.empty())
-    return {"unix:" + folder + "/api.sock"};
-  return FirstLocalDaemon(
-      {std::format("/tmp/gpukeeper-{}/api.sock", getuid()), "/run/gpukeeper/api.sock"});
+  if (const std::string folder = ReadVariable("GPUKEEPER_RUNTIME_DIR"); !folder.empty()) {
+    const bool is_shut_out = access((folder + "/api.sock").c_str(), W_OK) != 0 && errno == EACCES;
+    return {"unix:" + folder + (is_shut_out ? "/user.sock" : "/api.sock")};
+  }
+  return FirstLocalDaemon({std::format("/tmp/gpukeeper-{}/api.sock", getuid()),
+                           "/run/gpukeeper/api.sock", "/run/gpukeeper/user.sock"});
 }
 
 internal::Discovery internal::FirstLocalDaemon(const std::vector<std::string>& sockets) {
@@ -101,8 +103,8 @@ std::string internal::AdviceOnConnecting(const std::string& address,
   if (access(std::string(path).c_str(), W_OK) == 0)
     return "The socket exists, so check that gpukeeperd is still running.";
   if (errno == EACCES)
-    return "This user may not use the socket. Run as the daemon's user, or read through its TCP "
-           "port.";
+    return "This user may not use the socket. Give the user.sock beside it, or run as the daemon's "
+           "user.";
   return "There is no such socket. Check that gpukeeperd is running, and its --runtime_dir.";
 }
 

@@ -14,6 +14,7 @@ bool IfNamed(const v1::CreateLeaseRequest& request) { return !request.lease_id()
 bool IfNamed(const v1::BatchCreateLeasesRequest& request) { return !request.batch_id().empty(); }
 
 void Resume(v1::WatchDevicesRequest& /*request*/, const v1::WatchDevicesResponse& /*last*/) {}
+void Resume(v1::WatchLeasesRequest& /*request*/, const v1::WatchLeasesResponse& /*last*/) {}
 void Resume(v1::WatchEventsRequest& request, const v1::WatchEventsResponse& last) {
   request.set_cursor(last.cursor());
 }

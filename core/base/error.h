@@ -53,7 +53,8 @@ enum class Reason : uint16_t {
   kNotSuspendable = 35,
   kSuspended = 36,
   kProcessFailed = 37,
-  kLast = kProcessFailed,
+  kNotOwner = 38,
+  kLast = kNotOwner,
 };
 
 // By how much something did not fit on a GPU.

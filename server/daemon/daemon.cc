@@ -41,7 +41,8 @@ class Daemon {
       : options_(options),
         access_(access),
         node_{{std::move(worker), options.proc, instance_id_,
-               std::bind_front(&Counters::CountReclaimed, &counters_)},
+               std::bind_front(&Counters::CountReclaimed, &counters_),
+               std::bind_front(&Counters::TimeWait, &counters_), options.unclaimed_timeout},
               time_,
               std::move(state_file)} {}
 
@@ -49,10 +50,11 @@ class Daemon {
   Result<> Run(const RuntimeDir& runtime_dir) {
     asio::signal_set stop_signals(node_.loop, SIGTERM, SIGINT);
     admin_address_ = "unix://" + runtime_dir.api_socket.string();
+    if (!options_.quotas.empty()) GK_TRY(quota_file_.Load());
     GK_TRY(AddHandlers());
     GK_TRY(ServePages());
     GK_ASSIGN(Cleanup remove_socket, node_.ListenForAgents(runtime_dir.agent_socket));
-    GK_TRY(ServeApi(runtime_dir.api_socket));
+    GK_TRY(ServeApi(runtime_dir));
     StartWork();
     stop_signals.async_wait([this](std::error_code /*cancelled*/, int signal) {
       LOG(INFO) << "Stopping on signal " << signal << ".";
@@ -65,6 +67,7 @@ class Daemon {
     for (RpcServer& server : rpc_servers_) server.Shutdown();
     audit_.Flush();
     remove_socket = {};
+    unlink(runtime_dir.user_socket.c_str());
     LOG(INFO) << "Stopped.";
     Exit();
   }
@@ -79,10 +82,12 @@ class Daemon {
     AddContextHandlers(router_, node.inventory, contexts_, node.agents, node.processes, targets_);
     AddPoolHandlers(router_, counters_, targets_);
     AddBufferHandlers(router_, node.inventory, targets_);
-    AddProcessHandlers(router_, node.loop, node.inventory, node.agents, node.processes,
+    AddProcessHandlers(router_, node.loop, node.inventory, node.proc, node.agents, node.processes,
                        node.records, node.holds, counters_, node.suspender);
-    AddLeaseHandlers(router_, node.loop, node.inventory, node.admission, node.records, node.proc,
-                     node.holds, node.leases, node.lease_manager, node.resizer, node.holders);
+    AddLeaseHandlers(router_, node.inventory, node.records, node.proc, node.leases, node.queue,
+                     node.scheduler, node.lease_manager, node.resizer, node.holders, lease_view_);
+    AddLeaseReadHandlers(router_, node.loop, node.inventory, node.admission, node.records,
+                         node.proc, node.queue, lease_view_);
     return router_.CheckComplete();
   }
 
@@ -104,7 +109,7 @@ class Daemon {
     return {};
   }
 
-  Result<> ServeApi(const std::filesystem::path& socket) {
+  Result<> ServeApi(const RuntimeDir& runtime_dir) {
     const auto add_server = [this](const Authorizer& authorizer) -> RpcServer& {
       return rpc_servers_.emplace_back(node_.loop, router_, authorizer, audit_, counters_,
                                        recorder_);
@@ -116,7 +121,13 @@ class Daemon {
       LOG(INFO) << "Listening for " << (address->tls ? "mutual TLS" : "viewers") << " on "
                 << address->Format(port);
     }
-    GK_TRY(add_server(Authorizer::Socket()).ServeSocket(socket));
+    if (options_.user_socket) {
+      GK_TRY(add_server(Authorizer::Users(node_.users, admin_address_))
+                 .ServeUsers(user_socket_, runtime_dir.user_socket));
+      LOG(INFO) << "Listening for users on unix://" << runtime_dir.user_socket.native();
+    }
+    const Owner own = UserDirectory::Read(geteuid()).value_or(node_.users.Find(geteuid())).owner;
+    GK_TRY(add_server(Authorizer::Socket(own)).ServeSocket(runtime_dir.api_socket));
     LOG(INFO) << "Listening for admins on " << admin_address_;
     pages_.OnReadiness([this](bool ready) {
       for (RpcServer& server : rpc_servers_) server.SetServing(ready);
@@ -129,6 +140,7 @@ class Daemon {
     Spawn(node_.loop, [this] { return contexts_.Run(); });
     Spawn(node_.loop, [this] { return tracker_.Run(); });
     Spawn(node_.loop, [this] { return Heartbeat(); });
+    if (!options_.quotas.empty()) Spawn(node_.loop, [this] { return FollowQuotas(); });
     if (access_ != nullptr) Spawn(node_.loop, [this] { return access_->Run(node_.loop); });
     Spawn(node_.loop, [this]() -> Async<> {
       const Result<> trusted = co_await node_.proc.CheckPids();
@@ -136,6 +148,20 @@ class Daemon {
           << "Not acting on workloads. " << trusted.error().message;
       co_return trusted;
     });
+  }
+
+  Result<> ApplyQuotas(const WatchedFiles::Contents& contents) {
+    GK_ASSIGN(Quotas quotas, Quotas::Parse(contents[0]));
+    node_.scheduler.SetQuotas(std::move(quotas));
+    return {};
+  }
+
+  Async<> FollowQuotas() {
+    BlockingThread thread(node_.loop);
+    while (true) {
+      co_await Sleep(NextTick(std::chrono::seconds(1)) - Clock::now());
+      std::ignore = co_await quota_file_.Reload(thread);
+    }
   }
 
   Async<> Heartbeat() {
@@ -165,16 +191,22 @@ class Daemon {
 
   NodeView view_{node_.inventory, node_.records,      node_.sampler, properties_,
                  contexts_,       options_.node_name, instance_id_};
+  LeaseView lease_view_{node_.records, node_.holds, node_.leases, node_.queue};
+  WatchedFiles quota_file_{"the quotas in " + options_.quotas.native(),
+                           {options_.quotas},
+                           std::bind_front(&Daemon::ApplyQuotas, this)};
   MemoryShortcut shortcut_{node_.sampler, node_.admission};
   TargetResolver targets_{node_.inventory, node_.admission, contexts_, node_.agents};
   ChangeRecorder recorder_{node_.inventory, audit_, node_.events};
-  StatusPages pages_{node_.loop,
-                     node_.sampler,
-                     audit_,
-                     {options_.node_name, node_.inventory, node_.records, node_.holds,
-                      node_.sampler, tracker_, node_.xids, counters_, access_}};
+  StatusPages pages_{
+      node_.loop,
+      node_.sampler,
+      audit_,
+      {options_.node_name, node_.inventory, node_.records, node_.holds, node_.sampler, tracker_,
+       node_.xids, counters_, access_, options_.quotas.empty() ? nullptr : &quota_file_}};
   Router router_;
   std::unique_ptr<HttpServer> http_server_;
+  UserSocket user_socket_{node_.loop, node_.users};
   std::list<RpcServer> rpc_servers_;
 };
 
@@ -187,8 +219,8 @@ Result<> OpenAndRun(const DaemonOptions& options) {
   GK_ASSIGN(const RuntimeDir runtime_dir, RuntimeDir::Claim(options.runtime_dir));
   GK_ASSIGN(StateFile state_file, StateFile::Open(options.state_dir));
   // Agents alone may take as many descriptors as the usual soft limit, and each server four times
-  // that.
-  RaiseFileLimit(16 * Agents::kMaxConnections);
+  // that. A user's connection takes three.
+  RaiseFileLimit(16 * Agents::kMaxConnections + 3 * UserSocket::kMaxConnections);
   return Daemon(options, std::move(worker), std::move(state_file), access.get()).Run(runtime_dir);
 }
 

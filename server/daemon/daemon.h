@@ -19,6 +19,10 @@ struct DaemonOptions {
   std::chrono::milliseconds max_connection_age;
   std::filesystem::path runtime_dir;
   std::filesystem::path state_dir;
+  // Empty for none.
+  std::filesystem::path quotas;
+  bool user_socket = true;
+  Clock::duration unclaimed_timeout;
   std::string node_name;
   ContextRegistry::Options contexts;
   ProcReader::Options proc;

@@ -22,7 +22,14 @@ ABSL_FLAG(std::string, listen, "127.0.0.1:9470",
           "Address of the API: in plaintext for viewers, or with --tls_dir over mutual TLS. :PORT "
           "for every address, empty for none.");
 ABSL_FLAG(std::string, runtime_dir, "/run/gpukeeper",
-          "Folder for api.sock, on which admins are served, and agent/agent.sock.");
+          "Folder for api.sock, on which admins are served, user.sock and agent/agent.sock.");
+ABSL_FLAG(bool, user_socket, true,
+          "Serve user.sock, on which every local user manages their own leases and processes.");
+ABSL_FLAG(std::string, quotas, "",
+          "File that limits the memory and priority of users, groups and certificates. Changes are "
+          "picked up.");
+ABSL_FLAG(absl::Duration, unclaimed_timeout, absl::Minutes(10),
+          "How long a user's lease may have no job and no renewal while others wait for its GPU.");
 ABSL_FLAG(std::string, http_listen, "127.0.0.1:9471",
           "Address of /metrics, /healthz and /readyz, as for --listen.");
 ABSL_FLAG(std::string, tls_dir, "",
@@ -88,9 +95,15 @@ Result<DaemonOptions> ReadFlags() {
                 "--node_name or $NODE_NAME must be up to {} printable ASCII characters, but is {}.",
                 kMaxNameBytes, Quoted(node_name));
   }
+  const absl::Duration unclaimed_timeout = absl::GetFlag(FLAGS_unclaimed_timeout);
+  if (unclaimed_timeout < absl::Seconds(1) || unclaimed_timeout > absl::Hours(24))
+    return Fail(Reason::kInvalidArgument, "--unclaimed_timeout must be from 1s to 24h.");
   DaemonOptions options{
       .runtime_dir = absl::GetFlag(FLAGS_runtime_dir),
       .state_dir = absl::GetFlag(FLAGS_state_dir),
+      .quotas = absl::GetFlag(FLAGS_quotas),
+      .user_socket = absl::GetFlag(FLAGS_user_socket),
+      .unclaimed_timeout = absl::ToChronoNanoseconds(unclaimed_timeout),
       .node_name = node_name,
       .contexts = {absl::GetFlag(FLAGS_max_contexts_per_device),
                    absl::ToChronoNanoseconds(idle_timeout)},

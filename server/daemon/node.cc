@@ -31,6 +31,7 @@ void Node::Start() {
   Spawn(loop, [this] { return inventory.Run(); });
   Spawn(loop, [this] { return suspender.Run(); });
   Spawn(loop, [this] { return lease_reconciler.Run(); });
+  Spawn(loop, [this] { return scheduler.Run(); });
 }
 
 Async<> Node::Stop() {

@@ -23,6 +23,8 @@ struct Node {
     ProcReader::Options proc;
     std::string instance_id;
     CountReclaimed count_reclaimed;
+    QueueScheduler::CountWait count_wait = [](Clock::duration) {};
+    Clock::duration unclaimed_timeout = std::chrono::minutes(10);
   };
 
   // Opens the agents' two sockets, which the result removes. The second is beside `agent_socket`.
@@ -42,6 +44,7 @@ struct Node {
   Launcher launcher{loop, options.worker};
   Inventory inventory{loop, records};
   ProcReader proc{loop, inventory, options.proc};
+  UserDirectory users{loop};
   Agents agents{loop, inventory, records, proc};
   ProcessTable processes{loop, inventory, records, proc, agents};
   Holds holds{loop, launcher, agents};
@@ -67,12 +70,33 @@ struct Node {
   DeviceChooser chooser{inventory, sampler};
   Preemptor preemptor{loop,      records, agents,    processes,
                       admission, leases,  suspender, options.count_reclaimed};
-  LeaseManager lease_manager{loop, time, records, leases, suspender, [this] {
-                               return LeaseTransaction(loop, records, admission, holds, leases,
-                                                       holders, chooser, preemptor);
-                             }};
-  LeaseReconciler lease_reconciler{loop,      time,  records, inventory, proc,
-                                   admission, holds, leases,  holders};
+  UsageReader usage{loop, records, sampler, admission, users};
+  LeaseQueue queue{time, records, leases};
+  QueueScheduler scheduler{loop,
+                           time,
+                           records,
+                           sampler,
+                           holds,
+                           suspender,
+                           usage,
+                           queue,
+                           [this] {
+                             return LeaseTransaction(loop, records, admission, holds, leases,
+                                                     holders, chooser, preemptor);
+                           },
+                           options.count_wait};
+  LeaseManager lease_manager{loop, records, leases, suspender, scheduler};
+  LeaseReconciler lease_reconciler{loop,
+                                   time,
+                                   records,
+                                   inventory,
+                                   proc,
+                                   admission,
+                                   holds,
+                                   leases,
+                                   holders,
+                                   queue,
+                                   options.unclaimed_timeout};
 };
 
 // The worker's program, from the package that this one is in.

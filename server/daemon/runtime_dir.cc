@@ -73,7 +73,7 @@ Result<RuntimeDir> RuntimeDir::Claim(const std::filesystem::path& folder) {
                 folder.native());
   }
   GK_TRY(MakeAgentFolder(socket.parent_path()));
-  return RuntimeDir{root / "api.sock", socket, std::move(unlock)};
+  return RuntimeDir{root / "api.sock", root / "user.sock", socket, std::move(unlock)};
 }
 
 }  // namespace gpukeeper

@@ -14,6 +14,7 @@ struct RuntimeDir {
   static Result<RuntimeDir> Claim(const std::filesystem::path& folder);
 
   std::filesystem::path api_socket;
+  std::filesystem::path user_socket;
   // In a folder of its own, which workloads can mount and which outlasts the daemon.
   std::filesystem::path agent_socket;
   Cleanup release;

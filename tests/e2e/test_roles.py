@@ -14,7 +14,7 @@ from support.machine import output_of
 from support.secure import POLICY
 from support.tools import tool
 
-ROLES = ["viewer", "scheduler", "admin"]
+ROLES = ["viewer", "user", "scheduler", "admin"]
 
 
 def least_role(method):
@@ -22,8 +22,9 @@ def least_role(method):
     name = method.rpartition("/")[2]
     if method.startswith("grpc.") or name.startswith(("Get", "List", "Watch")):
         return "viewer"
-    schedules = name in ("TrimPool", "ReclaimMemory", "SuspendProcess", "ResumeProcess")
-    return "scheduler" if schedules or "Lease" in name else "admin"
+    if "Lease" in name or name in ("ReclaimMemory", "SuspendProcess", "ResumeProcess"):
+        return "user"
+    return "scheduler" if name == "TrimPool" else "admin"
 
 
 @pytest.fixture

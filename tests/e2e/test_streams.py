@@ -218,7 +218,8 @@ def test_memory_stays_flat_under_churn_and_1000_watchers(simulate, start_daemon,
     with laggard.channel, laggard.WatchDevices(**request) as unread:
         with crowd(daemon, package, 999) as counts:
             await_a_message_each()
-            assert daemon.metric("watchers") == [1000]
+            # A sanitized daemon on a busy machine may put a scrape off.
+            wait_until(lambda: "gpukeeper_watchers 1000\n" in daemon.http("/metrics")[1], 60)
             sizes = []
             # The later rounds only show whether memory grows, which ASan hides.
             for round_number in range(4 if package.sanitized else 20):

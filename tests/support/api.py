@@ -101,19 +101,30 @@ class Api:
         buffer = {"size_bytes": size, "kind": kind, **fields}
         return self.CreateBuffer(parent=context, buffer_id=buffer_id, buffer=buffer).name
 
-    def lease(self, size, gpu=0, ttl=3600, holder=None, limit=None, **fields):
+    def lease(self, size, gpu=0, ttl=3600, holder=None, limit=None, priority=0, **fields):
         """Creates a lease. With no `gpu`, the daemon chooses."""
         lease = {
             "size_bytes": size,
             "ttl": {"seconds": ttl},
             "holder": holder,
             "limit_bytes": limit,
+            "priority": priority,
         }
         lease["device"] = "" if gpu is None else f"devices/{gpu}"
         return self.CreateLease(lease=lease, **fields)
 
     def lease_state(self, lease):
         return enum_name(self.GetLease(name=lease.name), "state")
+
+    def queue(self):
+        """The ids of the leases that wait, in their order."""
+        leases = self.ListLeases().leases
+        return [one.name.removeprefix("leases/") for one in leases if one.HasField("queue_place")]
+
+    def granted(self, lease):
+        """Waits for its grant, and returns it."""
+        with self.WatchLeases(names=[lease.name]) as watch:
+            return watch.until(lambda last: not last.leases[0].HasField("queue_place")).leases[0]
 
     def available(self, gpu=0):
         return self.GetMemoryInfo(name=f"devices/{gpu}").available_bytes

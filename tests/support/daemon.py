@@ -70,6 +70,7 @@ class Daemon:
     def __init__(self, machine, folder, flags):
         self.folder = folder
         self.socket = folder / "api.sock"
+        self.user_socket = folder / "user.sock"
         self.state_file = folder / "state/state.db"
         self.agent_socket = folder / "agent/agent.sock"
         self._log = folder / "log"

@@ -2,7 +2,7 @@ from support import wait_until
 from support.api import Api
 from support.certificates import HOUR, Certificate, grpc_credentials, project, ssl_context
 
-POLICY = "viewer viewer.test\nscheduler scheduler.test\nadmin admin.test\n"
+POLICY = "viewer viewer.test\nuser user.test\nscheduler scheduler.test\nadmin admin.test\n"
 
 
 class SecureDaemon:

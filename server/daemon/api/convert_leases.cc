@@ -4,6 +4,7 @@
 #include <chrono>
 #include <string>
 
+#include "common/limits.h"
 #include "server/daemon/api/convert.h"
 #include "server/daemon/api/convert_processes.h"
 #include "server/daemon/api/names.h"
@@ -23,9 +24,9 @@ Result<> CheckLeaseBytes(std::string_view field, uint64_t bytes) {
 
 }  // namespace
 
-Result<LeaseResizer::Request> FromProto(const std::string& id,
+Result<LeaseResizer::Request> FromProto(const LeaseRecord& lease,
                                         const v1::UpdateLeaseRequest& request) {
-  LeaseResizer::Request resize{id};
+  LeaseResizer::Request resize{lease};
   if (request.has_size_bytes()) {
     GK_TRY(CheckLeaseBytes("size_bytes", request.size_bytes()));
     resize.size_bytes = request.size_bytes();
@@ -43,7 +44,9 @@ v1::Lease ToProto(const LeaseRecord& lease) {
   v1::Lease out;
   out.set_name(FormatName(kLeaseForm, {lease.id}));
   out.set_state(Numbered(lease.state, v1::Lease::State_MAX));
-  out.set_device(FormatName(kDeviceForm, {lease.gpu}));
+  if (!lease.gpu.empty()) out.set_device(FormatName(kDeviceForm, {lease.gpu}));
+  out.set_owner(lease.owner.name);
+  out.set_priority(lease.priority);
   out.set_size_bytes(lease.size_bytes);
   out.set_limit_bytes(lease.limit_bytes);
   *out.mutable_ttl() = ToProto(lease.ttl);
@@ -84,9 +87,13 @@ Result<LeaseRequest> FromProto(const v1::Lease& lease,
   GK_TRY(CheckLimit(lease.size_bytes(), limit_bytes));
   if (may_suspend.size() > kMaxToSuspend)
     return Fail(Reason::kInvalidArgument, "may_suspend takes {} names at most.", kMaxToSuspend);
+  if (lease.priority() < -kMaxPriority || lease.priority() > kMaxPriority)
+    return Fail(Reason::kInvalidArgument, "lease.priority must be from -{0} to {0}, but is {1}.",
+                kMaxPriority, lease.priority());
   LeaseRequest request{.size_bytes = lease.size_bytes(),
                        .limit_bytes = limit_bytes,
-                       .ttl = std::chrono::seconds(60)};
+                       .ttl = std::chrono::seconds(60),
+                       .priority = lease.priority()};
   if (lease.has_ttl()) {
     GK_ASSIGN(request.ttl, DurationWithin("lease.ttl", lease.ttl(), std::chrono::seconds(1),
                                           std::chrono::hours(24)));

@@ -4,8 +4,8 @@
 #include <string>
 
 #include "gpukeeper/v1/lease_service.pb.h"
-#include "server/daemon/memory/lease_request.h"
 #include "server/daemon/memory/lease_resizer.h"
+#include "server/daemon/store/record_types.h"
 
 namespace gpukeeper {
 
@@ -15,7 +15,7 @@ v1::Lease ToProto(const LeaseRecord& lease);
 // The process is as the caller named it, perhaps without its start.
 Result<Holder> FromProto(const v1::Holder& holder);
 
-Result<LeaseResizer::Request> FromProto(const std::string& id,
+Result<LeaseResizer::Request> FromProto(const LeaseRecord& lease,
                                         const v1::UpdateLeaseRequest& request);
 
 // Leaves the ids and the devices for the caller.

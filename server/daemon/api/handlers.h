@@ -1,6 +1,7 @@
 #ifndef GPUKEEPER_SERVER_DAEMON_API_HANDLERS_H_
 #define GPUKEEPER_SERVER_DAEMON_API_HANDLERS_H_
 
+#include "server/daemon/api/lease_view.h"
 #include "server/daemon/api/memory_shortcut.h"
 #include "server/daemon/api/node_view.h"
 #include "server/daemon/api/rpc/router.h"
@@ -39,13 +40,16 @@ void AddContextHandlers(Router& router, Inventory& inventory, ContextRegistry& c
                         const TargetResolver& targets);
 void AddPoolHandlers(Router& router, Counters& counters, const TargetResolver& targets);
 void AddBufferHandlers(Router& router, Inventory& inventory, const TargetResolver& targets);
-void AddProcessHandlers(Router& router, Loop& loop, Inventory& inventory, const Agents& agents,
-                        const ProcessTable& processes, const Records& records, const Holds& holds,
-                        Counters& counters, Suspender& suspender);
-void AddLeaseHandlers(Router& router, Loop& loop, Inventory& inventory, Admission& admission,
-                      Records& records, ProcReader& proc, const Holds& holds,
-                      LeaseTable& lease_table, LeaseManager& lease_manager, LeaseResizer& resizer,
-                      HolderFinder& holders);
+void AddProcessHandlers(Router& router, Loop& loop, Inventory& inventory, ProcReader& proc,
+                        const Agents& agents, const ProcessTable& processes, const Records& records,
+                        const Holds& holds, Counters& counters, Suspender& suspender);
+void AddLeaseHandlers(Router& router, Inventory& inventory, Records& records, ProcReader& proc,
+                      LeaseTable& lease_table, LeaseQueue& queue, QueueScheduler& scheduler,
+                      LeaseManager& lease_manager, LeaseResizer& resizer, HolderFinder& holders,
+                      const LeaseView& view);
+void AddLeaseReadHandlers(Router& router, Loop& loop, Inventory& inventory, Admission& admission,
+                          Records& records, ProcReader& proc, const LeaseQueue& queue,
+                          const LeaseView& view);
 
 }  // namespace gpukeeper
 

@@ -1,15 +1,15 @@
 #include <algorithm>
-#include <map>
 #include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
 
+#include "absl/random/random.h"
 #include "common/limits.h"
 #include "server/daemon/api/convert.h"
 #include "server/daemon/api/convert_leases.h"
 #include "server/daemon/api/handlers.h"
-#include "server/daemon/memory/enforcement.h"
+#include "server/daemon/jobs/ownership.h"
 #include "server/daemon/memory/holders.h"
 #include "server/daemon/memory/lease_manager.h"
 #include "server/daemon/runtime/shared_future.h"
@@ -18,7 +18,6 @@ namespace gpukeeper {
 namespace {
 
 using Leases = std::vector<LeaseRecord>;
-using LeaseUse = std::map<std::string, uint64_t>;
 
 Result<std::vector<std::string>> IdsOf(const v1::BatchCreateLeasesRequest& request,
                                        const std::string& batch_id) {
@@ -36,48 +35,41 @@ Result<std::vector<std::string>> IdsOf(const v1::BatchCreateLeasesRequest& reque
 }
 
 struct LeaseHandlers {
-  Result<LeaseRecord> FindLease(std::string_view text) const {
+  Result<LeaseRecord> FindLease(const Call& call, std::string_view text) const {
     GK_ASSIGN(const ResourceName name, ParseName("name", text, kLeaseForm));
-    return lease_table.Find(name.root);
+    GK_ASSIGN(const LeaseRecord lease, queue.Find(name.root));
+    if (call.is_user) GK_TRY(CheckOwns(call.caller, lease));
+    return lease;
   }
 
-  Async<Holder> Resolve(Holder holder) const {
+  Result<LeaseRecord> FindGranted(const Call& call, std::string_view text) const {
+    GK_ASSIGN(const LeaseRecord lease, FindLease(call, text));
+    if (lease.state != LeaseRecord::State::kQueued) return lease;
+    return Fail(Reason::kInUse, "Lease {} is still in the queue. Wait for its grant, or delete it.",
+                lease.id);
+  }
+
+  Async<Holder> Resolve(const Call& call, Holder holder) const {
+    if (call.is_user && !holder.pod_uid.empty())
+      co_return Fail(Reason::kNotOwner,
+                     "A pod as the holder needs the scheduler role. Name a process of your own.");
     // Without trusted pids no process could be told to be the holder's.
     if (holder != Holder()) GK_CO_TRY(co_await proc.CheckPids());
     if (!holder.process) co_return holder;
     GK_CO_ASSIGN(const ProcessIdentity process, co_await proc.Resolve(*holder.process));
     holder.process = process.key;
+    if (call.is_user) GK_CO_TRY(co_await FindOwnedProcess(call.caller, process.key, proc, records));
     co_return holder;
   }
 
-  v1::Lease WithExpiry(const LeaseRecord& lease) const {
-    v1::Lease out = ToProto(lease);
-    *out.mutable_expire_time() = ToProto(WallTimeOf(lease_table.ExpiryOf(lease)));
-    const Enforcement enforcement = ReadEnforcement(lease, holds);
-    out.set_held_bytes(enforcement.held_bytes);
-    out.set_refused_allocations(enforcement.refusals);
-    out.set_delayed_allocations(enforcement.waits);
-    out.set_unenforced_reason(enforcement.gap);
-    return out;
-  }
-
-  // What holders use now, by lease id. A device that does not answer is left out.
-  asio::awaitable<LeaseUse> ReadUse(std::set<std::string> gpus) const {
-    const auto measure = [this](const std::string& gpu) { return admission.ReadLeaseUse(gpu); };
-    auto readings = co_await Gather<LeaseUse>(loop, gpus | std::ranges::to<std::vector>(), measure);
-    const Result<> trusted = co_await proc.CheckPids();
-    LeaseUse use;
-    for (Result<LeaseUse>& reading : readings) {
-      if (reading && trusted) use.merge(*reading);
-    }
-    co_return use;
-  }
-
-  v1::Lease WithUse(const LeaseRecord& lease, const LeaseUse& use) const {
-    v1::Lease out = WithExpiry(lease);
-    if (lease.state == LeaseRecord::State::kClaimed && use.contains(lease.id))
-      out.set_used_bytes(use.at(lease.id));
-    return out;
+  // One that the caller leaves to the daemon is named after its Unix user.
+  Result<std::string> IdFor(const Call& call, std::string_view kind,
+                            const std::string& chosen) const {
+    if (!chosen.empty() || !call.caller.user_id) return NewId(kind, chosen);
+    const std::string id = std::format("{:.32}-{:06x}", call.caller.name,
+                                       absl::Uniform<uint32_t>(absl::BitGen()) >> 8);
+    const bool is_free = !queue.Find(id) && !queue.Find(id + "-0");
+    return NewId(kind, is_free && NewId(kind, id) ? id : "");
   }
 
   template <typename Request>
@@ -88,6 +80,10 @@ struct LeaseHandlers {
     request.ids = std::move(ids);
     request.batch_id = std::move(batch_id);
     request.may_reclaim = message.may_reclaim();
+    request.owner = call.caller;
+    request.by_user = call.is_user;
+    request.spread = message.spread();
+    request.may_wait = message.queue();
     request.dry_run = message.validate_only();
     for (const std::string& device : devices) {
       GK_CO_ASSIGN(
@@ -97,11 +93,15 @@ struct LeaseHandlers {
       if (!request.devices.insert(uuid).second)
         co_return Fail(Reason::kInvalidArgument, "Device {} is listed twice.", uuid);
     }
-    GK_CO_ASSIGN(request.holder, co_await Resolve(request.holder));
+    GK_CO_ASSIGN(request.holder, co_await Resolve(call, request.holder));
+    for (const ProcessKey& process : request.may_suspend) {
+      if (call.is_user) GK_CO_TRY(co_await FindOwnedProcess(call.caller, process, proc, records));
+    }
     GK_CO_ASSIGN(const Leases leases, co_await lease_manager.Create(request, call.deadline));
     std::vector<v1::Lease> created;
     for (const LeaseRecord& lease : leases) {
-      v1::Lease& out = created.emplace_back(request.dry_run ? ToProto(lease) : WithExpiry(lease));
+      v1::Lease& out =
+          created.emplace_back(request.dry_run ? ToProto(lease) : view.Describe(lease));
       if (request.dry_run) {
         out.clear_state();
       } else {
@@ -112,7 +112,7 @@ struct LeaseHandlers {
   }
 
   Async<v1::Lease> CreateLease(const Call& call, const v1::CreateLeaseRequest& request) const {
-    GK_CO_ASSIGN(const std::string id, NewId("lease", request.lease_id()));
+    GK_CO_ASSIGN(const std::string id, IdFor(call, "lease", request.lease_id()));
     std::vector<std::string> devices;
     if (!request.lease().device().empty()) devices.push_back(request.lease().device());
     GK_CO_ASSIGN(const auto leases,
@@ -122,7 +122,7 @@ struct LeaseHandlers {
 
   Async<v1::BatchCreateLeasesResponse> BatchCreateLeases(
       const Call& call, const v1::BatchCreateLeasesRequest& request) const {
-    GK_CO_ASSIGN(const std::string batch_id, NewId("batch", request.batch_id()));
+    GK_CO_ASSIGN(const std::string batch_id, IdFor(call, "batch", request.batch_id()));
     GK_CO_ASSIGN(const std::vector<std::string> ids, IdsOf(request, batch_id));
     const std::vector<std::string> devices(request.devices().begin(), request.devices().end());
     GK_CO_ASSIGN(const auto leases, co_await Create(call, request, ids, batch_id, devices));
@@ -131,47 +131,20 @@ struct LeaseHandlers {
     co_return response;
   }
 
-  Async<v1::Lease> GetLease(const Call& /*call*/, const v1::GetLeaseRequest& request) const {
-    GK_CO_ASSIGN(const LeaseRecord lease, FindLease(request.name()));
-    std::set<std::string> gpus;
-    if (lease.state == LeaseRecord::State::kClaimed) gpus.insert(lease.gpu);
-    const LeaseUse use = co_await ReadUse(std::move(gpus));
-    co_return WithUse(lease, use);
-  }
-
-  Async<v1::ListLeasesResponse> ListLeases(const Call& /*call*/,
-                                           const v1::ListLeasesRequest& request) const {
-    std::string gpu;
-    if (!request.device().empty()) {
-      GK_CO_ASSIGN(gpu, co_await ResolveDevices(inventory, "device", request.device()));
-    }
-    std::set<std::string> gpus;
-    for (const LeaseRecord& lease : records.journal().leases | std::views::values) {
-      if (lease.state == LeaseRecord::State::kClaimed && (gpu.empty() || gpu == lease.gpu))
-        gpus.insert(lease.gpu);
-    }
-    // The reply is built after the wait, so that a call that waits takes little memory.
-    const LeaseUse use = co_await ReadUse(std::move(gpus));
-    v1::ListLeasesResponse response;
-    for (const LeaseRecord* lease : records.LeasesOn(gpu)) {
-      if (!lease->tentative) *response.add_leases() = WithUse(*lease, use);
-    }
-    co_return response;
-  }
-
   Async<v1::Lease> UpdateLease(const Call& call, const v1::UpdateLeaseRequest& request) const {
-    GK_CO_ASSIGN(LeaseRecord lease, FindLease(request.name()));
-    GK_CO_ASSIGN(const LeaseResizer::Request resize, FromProto(lease.id, request));
+    GK_CO_ASSIGN(LeaseRecord lease, FindGranted(call, request.name()));
+    GK_CO_ASSIGN(LeaseResizer::Request resize, FromProto(lease, request));
+    if (resize.size_bytes) resize.check_growth = co_await scheduler.PrepareGrowth(lease);
     Holder holder;
     if (!request.holder_process().empty()) {
       GK_CO_ASSIGN(holder.process, ParseProcess("holder_process", request.holder_process()));
-      GK_CO_ASSIGN(holder, co_await Resolve(holder));
+      GK_CO_ASSIGN(holder, co_await Resolve(call, holder));
     }
     const bool resizes = resize.size_bytes || resize.limit_bytes;
     if (request.validate_only()) {
       GK_CO_ASSIGN(lease, co_await resizer.Check(resize, call.deadline));
       if (holder.process) lease.holder.process = holder.process;
-      co_return WithExpiry(lease);
+      co_return view.Describe(lease);
     }
     GK_CO_TRY(CheckNotFailed(lease));
     if (resizes) GK_CO_TRY(co_await resizer.Run(resize, call.deadline));
@@ -180,28 +153,30 @@ struct LeaseHandlers {
                          [&](LeaseRecord& changed) { changed.holder.process = holder.process; });
     GK_CO_TRY(co_await records.Saved().Wait(call.deadline));
     GK_CO_ASSIGN(lease, lease_table.Find(lease.id));
-    co_return WithExpiry(lease);
+    co_return view.Describe(lease);
   }
 
-  Async<v1::RenewLeaseResponse> RenewLease(const Call& /*call*/,
+  Async<v1::RenewLeaseResponse> RenewLease(const Call& call,
                                            const v1::RenewLeaseRequest& request) const {
-    GK_CO_ASSIGN(const LeaseRecord lease, FindLease(request.name()));
+    GK_CO_ASSIGN(const LeaseRecord lease, FindLease(call, request.name()));
     GK_CO_TRY(CheckNotFailed(lease));
     lease_table.Renew(lease);
+    if (const QueuedRequest* queued = records.queued(lease.id)) queue.Renew(*queued);
     v1::RenewLeaseResponse response;
-    *response.mutable_lease() = WithExpiry(lease);
+    *response.mutable_lease() = view.Describe(lease);
     co_return response;
   }
 
   Async<v1::ClaimLeaseResponse> ClaimLease(const Call& call,
                                            const v1::ClaimLeaseRequest& request) const {
-    GK_CO_ASSIGN(const LeaseRecord before, FindLease(request.name()));
+    GK_CO_ASSIGN(const LeaseRecord before, FindGranted(call, request.name()));
     GK_CO_ASSIGN(const Holder named, FromProto(request.holder()));
-    GK_CO_ASSIGN(const Holder holder, co_await Resolve(named));
+    GK_CO_ASSIGN(const Holder holder, co_await Resolve(call, named));
+    GK_CO_TRY(lease_table.FindSame(before));
     GK_CO_TRY(co_await holders.Claim(before.id, holder, call.deadline));
     GK_CO_ASSIGN(const LeaseRecord lease, lease_table.Find(before.id));
     v1::ClaimLeaseResponse response;
-    *response.mutable_lease() = WithExpiry(lease);
+    *response.mutable_lease() = view.Describe(lease);
     co_return response;
   }
 
@@ -210,36 +185,38 @@ struct LeaseHandlers {
     GK_CO_ASSIGN(const ResourceName name, ParseName("name", request.name(), kLeaseForm));
     // A tentative one too: its creator may have given up on the call.
     const LeaseRecord* stored = records.lease(name.root);
-    GK_CO_ASSIGN(const LeaseRecord lease,
-                 stored != nullptr ? *stored : lease_table.Find(name.root));
+    GK_CO_ASSIGN(const LeaseRecord lease, stored != nullptr ? *stored : queue.Find(name.root));
+    if (call.is_user) GK_CO_TRY(CheckOwns(call.caller, lease));
+    if (const QueuedRequest* queued = records.queued(lease.id))
+      queue.Remove(QueuedRequest(*queued), "was deleted");
     GK_CO_TRY(co_await lease_table.End(lease, "was deleted").Wait(call.deadline));
     GK_CO_TRY(co_await records.Saved().Wait(call.deadline));
     co_return v1::DeleteLeaseResponse();
   }
 
-  Loop& loop;
   Inventory& inventory;
-  Admission& admission;
   Records& records;
   ProcReader& proc;
-  const Holds& holds;
   LeaseTable& lease_table;
+  LeaseQueue& queue;
+  QueueScheduler& scheduler;
   LeaseManager& lease_manager;
   LeaseResizer& resizer;
   HolderFinder& holders;
+  const LeaseView& view;
 };
 
 }  // namespace
 
-void AddLeaseHandlers(Router& router, Loop& loop, Inventory& inventory, Admission& admission,
-                      Records& records, ProcReader& proc, const Holds& holds,
-                      LeaseTable& lease_table, LeaseManager& lease_manager, LeaseResizer& resizer,
-                      HolderFinder& holders) {
+void AddLeaseHandlers(Router& router, Inventory& inventory, Records& records, ProcReader& proc,
+                      LeaseTable& lease_table, LeaseQueue& queue, QueueScheduler& scheduler,
+                      LeaseManager& lease_manager, LeaseResizer& resizer, HolderFinder& holders,
+                      const LeaseView& view) {
   using Self = LeaseHandlers;
-  router.Add(Self{loop, inventory, admission, records, proc, holds, lease_table, lease_manager,
-                  resizer, holders},
-             &Self::CreateLease, &Self::BatchCreateLeases, &Self::GetLease, &Self::ListLeases,
-             &Self::UpdateLease, &Self::RenewLease, &Self::ClaimLease, &Self::DeleteLease);
+  router.Add(Self{inventory, records, proc, lease_table, queue, scheduler, lease_manager, resizer,
+                  holders, view},
+             &Self::CreateLease, &Self::BatchCreateLeases, &Self::UpdateLease, &Self::RenewLease,
+             &Self::ClaimLease, &Self::DeleteLease);
 }
 
 }  // namespace gpukeeper

@@ -4,6 +4,7 @@
 #include "server/daemon/api/convert.h"
 #include "server/daemon/api/convert_processes.h"
 #include "server/daemon/api/handlers.h"
+#include "server/daemon/jobs/ownership.h"
 #include "server/daemon/jobs/suspender.h"
 #include "server/daemon/memory/enforcement.h"
 #include "server/daemon/observe/counters.h"
@@ -35,16 +36,27 @@ struct ProcessHandlers {
     co_return FailWithNoAgent(key.pid);
   }
 
-  Async<std::vector<Reclaimed>> Reclaim(std::string_view text, ReclaimOptions options) const {
+  // For a user, the result has its start time, so that it stays the process that was checked.
+  Async<ProcessKey> IfOwned(const Call& call, ProcessKey key) const {
+    if (!call.is_user) co_return key;
+    co_return co_await FindOwnedProcess(call.caller, key, proc, records);
+  }
+
+  Async<std::vector<Reclaimed>> Reclaim(const Call& call, std::string_view text,
+                                        ReclaimOptions options) const {
     if (const Result<ResourceName> device = ParseName("name", text, kDeviceForm)) {
       GK_CO_ASSIGN(std::string gpu, co_await inventory.FindUuid(device->root));
-      co_return co_await ReclaimFromGpu(loop, processes, std::move(gpu), options);
+      const auto check = [this, call](const ProcessIdentity& process) {
+        return call.is_user ? CheckOwns(call.caller, process, records) : Result<>();
+      };
+      co_return co_await ReclaimFromGpu(loop, processes, std::move(gpu), options, check);
     }
     if (!ParseName("name", text, kProcessForm)) {
       co_return Fail(Reason::kInvalidArgument, "name must have the form {} or {}, but is {}.",
                      kProcessForm, kDeviceForm, text.empty() ? "missing" : Quoted(text));
     }
-    GK_CO_ASSIGN(const ProcessKey key, ParseProcess("name", text));
+    GK_CO_ASSIGN(const ProcessKey named, ParseProcess("name", text));
+    GK_CO_ASSIGN(const ProcessKey key, co_await IfOwned(call, named));
     GK_CO_ASSIGN(std::shared_ptr<Agent> agent, co_await Reach(key));
     GK_CO_ASSIGN(const Reclaimed reclaimed,
                  co_await ReclaimFromProcess(processes, std::move(agent), options));
@@ -106,7 +118,7 @@ struct ProcessHandlers {
   Async<v1::ReclaimMemoryResponse> ReclaimMemory(const Call& call,
                                                  const v1::ReclaimMemoryRequest& request) const {
     const ReclaimOptions options{request.validate_only(), call.deadline};
-    GK_CO_ASSIGN(const std::vector<Reclaimed> all, co_await Reclaim(request.name(), options));
+    GK_CO_ASSIGN(const std::vector<Reclaimed> all, co_await Reclaim(call, request.name(), options));
     if (!options.dry_run) Count(all);
     co_return ToProto(all);
   }
@@ -115,6 +127,7 @@ struct ProcessHandlers {
                                                    const v1::SuspendProcessRequest& request) const {
     GK_CO_ASSIGN(const ProcessKey key, ParseExactProcess("name", request.name()));
     GK_CO_ASSIGN(const SuspendOptions options, OptionsOf(request));
+    GK_CO_TRY(co_await IfOwned(call, key));
     Async<Suspended> work = request.validate_only()
                                 ? suspender.CheckSuspend(key)
                                 : suspender.Suspend(key, options, call.deadline);
@@ -131,7 +144,7 @@ struct ProcessHandlers {
     GK_CO_ASSIGN(const ProcessKey named, ParseProcess("name", request.name()));
     GK_CO_ASSIGN(const ProcessStatus process,
                  co_await processes.Get(named, ProcReader::Lane::kMain));
-    const ProcessKey key = process.identity.key;
+    GK_CO_ASSIGN(const ProcessKey key, co_await IfOwned(call, process.identity.key));
     Async<> work =
         request.validate_only() ? suspender.CheckResume(key) : suspender.Resume(key, call.deadline);
     GK_CO_TRY(co_await std::move(work));
@@ -142,6 +155,7 @@ struct ProcessHandlers {
 
   Loop& loop;
   Inventory& inventory;
+  ProcReader& proc;
   const Agents& agents;
   const ProcessTable& processes;
   const Records& records;
@@ -152,11 +166,11 @@ struct ProcessHandlers {
 
 }  // namespace
 
-void AddProcessHandlers(Router& router, Loop& loop, Inventory& inventory, const Agents& agents,
-                        const ProcessTable& processes, const Records& records, const Holds& holds,
-                        Counters& counters, Suspender& suspender) {
+void AddProcessHandlers(Router& router, Loop& loop, Inventory& inventory, ProcReader& proc,
+                        const Agents& agents, const ProcessTable& processes, const Records& records,
+                        const Holds& holds, Counters& counters, Suspender& suspender) {
   using Self = ProcessHandlers;
-  router.Add(Self{loop, inventory, agents, processes, records, holds, counters, suspender},
+  router.Add(Self{loop, inventory, proc, agents, processes, records, holds, counters, suspender},
              &Self::ListProcesses, &Self::GetProcess, &Self::ReclaimMemory, &Self::SuspendProcess,
              &Self::ResumeProcess);
 }

@@ -74,6 +74,11 @@ Cleanup Sampler::RequestInterval(Clock::duration interval) {
   return Cleanup([this, place] { intervals_.erase(place); });
 }
 
+Cleanup Sampler::RequestOwnInterval(Clock::duration interval) {
+  ++own_intervals_;
+  return Cleanup([this, pace = RequestInterval(interval)] { --own_intervals_; });
+}
+
 asio::awaitable<void> Sampler::Refresh(std::string id, Deadline deadline, Purpose purpose) {
   const Clock::time_point now = Clock::now();
   const Deadline halfway = now + (deadline - now) / 2;

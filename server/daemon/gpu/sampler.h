@@ -47,7 +47,9 @@ class Sampler {
 
   // Keeps memory readings well within `interval` while the result lives.
   [[nodiscard]] Cleanup RequestInterval(Clock::duration interval);
-  size_t watcher_count() const { return intervals_.size(); }
+  // The same for the daemon itself, which is no watcher.
+  [[nodiscard]] Cleanup RequestOwnInterval(Clock::duration interval);
+  size_t watcher_count() const { return intervals_.size() - own_intervals_; }
   // A grant measures the room itself, and needs only to know that the device takes work.
   enum class Purpose { kShow, kGrant };
 
@@ -91,6 +93,7 @@ class Sampler {
   XidListener* xids_;
   std::vector<std::shared_ptr<SampledGpu>> gpus_;
   std::multiset<Clock::duration> intervals_;
+  size_t own_intervals_ = 0;
   uint64_t sequence_ = 1;
   Listeners listeners_;
   Cleanup hear_inventory_;

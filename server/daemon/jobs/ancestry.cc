@@ -18,7 +18,8 @@ bool ProcessAncestry::Holds(const LeaseRecord& lease) const {
 Result<ProcessAncestry> ReadAncestry(const std::string& proc, pid_t pid, std::string_view node) {
   constexpr size_t kMaxAncestors = 64;
   GK_ASSIGN(ProcessIdentity process, ReadIdentity(proc, {pid}, node));
-  ProcessAncestry ancestry{.key = process.key, .pod_uid = process.container.pod_uid};
+  ProcessAncestry ancestry{
+      .key = process.key, .pod_uid = process.container.pod_uid, .user_id = process.user_id};
   while (process.parent > 0 && ancestry.ancestors.size() < kMaxAncestors) {
     const Result<ProcessIdentity> parent = ReadStat(proc, {process.parent});
     // A younger one has taken the pid of a parent that has just ended.

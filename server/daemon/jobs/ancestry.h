@@ -14,6 +14,7 @@ struct ProcessAncestry {
   ProcessKey key;
   std::vector<ProcessKey> ancestors;
   std::string pod_uid;
+  std::optional<uid_t> user_id;
 
   // Whether it is one of the holder's processes.
   bool Holds(const LeaseRecord& lease) const;

@@ -82,14 +82,16 @@ Async<Reclaimed> ReclaimFromProcess(const ProcessTable& table, std::shared_ptr<A
   co_return co_await ReclaimAsDescribed(table, std::move(agent), "", options);
 }
 
-Async<std::vector<Reclaimed>> ReclaimFromGpu(Loop& loop, const ProcessTable& table, std::string gpu,
-                                             ReclaimOptions options) {
+Async<std::vector<Reclaimed>> ReclaimFromGpu(
+    Loop& loop, const ProcessTable& table, std::string gpu, ReclaimOptions options,
+    std::function<Result<>(const ProcessIdentity&)> check) {
   GK_CO_ASSIGN(const ProcessList list, co_await table.List(gpu, ProcReader::Lane::kMain));
   if (list.pid_error) co_return std::unexpected(*list.pid_error);
   options.deadline =
       Clock::now() + std::min<Clock::duration>(ReclaimOptions::kReleaseTimeout,
                                                (options.deadline - Clock::now()) * 4 / 5);
-  const auto ask = [&table, gpu, options](ProcessStatus process) -> Async<Reclaimed> {
+  const auto ask = [&table, gpu, options, check](ProcessStatus process) -> Async<Reclaimed> {
+    GK_CO_TRY(check(process.identity));
     GK_CO_TRY(CheckCanBeAsked(process));
     co_return co_await ReclaimAsDescribed(table, process.agent, gpu, options);
   };

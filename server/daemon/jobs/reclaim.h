@@ -47,10 +47,11 @@ Async<Reclaimed> ReclaimAsDescribed(const ProcessTable& table, std::shared_ptr<A
 Async<Reclaimed> ReclaimFromProcess(const ProcessTable& table, std::shared_ptr<Agent> agent,
                                     ReclaimOptions options);
 
-// Asks at once all those on the GPU that allow it, and lists the others with an error. It answers
-// before the deadline whatever they do.
+// Asks at once all those on the GPU that allow it and pass `check`, and lists the others with an
+// error. It answers before the deadline whatever they do.
 Async<std::vector<Reclaimed>> ReclaimFromGpu(Loop& loop, const ProcessTable& table, std::string gpu,
-                                             ReclaimOptions options);
+                                             ReclaimOptions options,
+                                             std::function<Result<>(const ProcessIdentity&)> check);
 
 }  // namespace gpukeeper
 

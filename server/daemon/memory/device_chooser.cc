@@ -42,17 +42,22 @@ Result<std::vector<RoomStep>> StepsAt(const Sampler& sampler, const CandidateGpu
   GK_TRY(candidate.snapshot);
   GK_TRY(CheckNotExclusive(sampler, candidate, lease));
   lease.gpu = candidate.gpu;
-  if (const auto plan = PlanPreemption(*candidate.snapshot, lease, candidate.survey.sources))
+  MemorySnapshot for_it = *candidate.snapshot;
+  for_it.own_bytes += candidate.ahead_bytes;
+  if (const auto plan = PlanPreemption(for_it, lease, candidate.survey.sources))
     return *plan | std::views::transform(&PlannedStep::step) | std::ranges::to<std::vector>();
   auto failure =
-      FailWithShortage(candidate.snapshot->ToGrant(lease),
+      FailWithShortage(for_it.ToGrant(lease),
                        std::format("The lease needs {} of GPU {}", FormatBytes(lease.size_bytes),
                                    LabelOf(sampler, candidate.gpu)));
   const nvml::Memory& memory = candidate.snapshot->memory;
   if (lease.size_bytes > memory.free_bytes + memory.used_bytes)
     failure.error().message += " It is more than the GPU can ever give.";
+  if (candidate.ahead_bytes > 0)
+    failure.error().message += std::format(" Requests ahead of it in the queue wait for {} there.",
+                                           FormatBytes(candidate.ahead_bytes));
   const PreemptionSources& sources = candidate.survey.sources;
-  if (!sources.reclaimable.empty() || !sources.victims.empty())
+  if (!sources.reclaimable.empty() || !sources.victims.empty() || !sources.lower.empty())
     failure.error().message += " Making room would not suffice, so nothing was touched.";
   failure.error().message += candidate.survey.notes;
   return failure;
@@ -65,8 +70,8 @@ Placement PlacementOf(const Sampler& sampler, const CandidateGpu& candidate,
     placement.suspensions += step.kind == RoomStep::Kind::kSuspend ? 1 : 0;
     placement.taken_bytes += step.freed_bytes;
   }
-  placement.spare_bytes =
-      SaturatingSubtract(candidate.snapshot->Available() + placement.taken_bytes, size_bytes);
+  placement.spare_bytes = static_cast<int64_t>(
+      SaturatingSubtract(candidate.snapshot->Available() + placement.taken_bytes, size_bytes));
   if (const DeviceStatus* device = sampler.Find(candidate.gpu)) {
     for (const DeviceStatus* other : sampler.Statuses())
       placement.nvlinks[other->id] = NvLinksBetween(*device, *other);
@@ -149,7 +154,7 @@ Async<std::vector<std::string>> DeviceChooser::FindCandidates(LeaseRequest reque
 }
 
 Result<> DeviceChooser::AssignDevices(const std::vector<CandidateGpu>& candidates,
-                                      std::vector<LeaseRecord>& drafts) const {
+                                      std::vector<LeaseRecord>& drafts, bool spread) const {
   const Sampler& sampler = *sampler_;
   std::vector<Placement> options;
   std::vector<std::vector<RoomStep>> plans;
@@ -157,6 +162,7 @@ Result<> DeviceChooser::AssignDevices(const std::vector<CandidateGpu>& candidate
   for (const CandidateGpu& candidate : candidates) {
     if (const Result<std::vector<RoomStep>> steps = StepsAt(sampler, candidate, drafts[0])) {
       options.push_back(PlacementOf(sampler, candidate, *steps, drafts[0].size_bytes));
+      if (spread) options.back().spare_bytes *= -1;
       plans.push_back(*steps);
     } else {
       refusals.push_back(steps.error());

@@ -5,9 +5,9 @@
 #include <vector>
 
 #include "server/daemon/gpu/sampler.h"
-#include "server/daemon/memory/lease_request.h"
 #include "server/daemon/memory/placement.h"
 #include "server/daemon/memory/preemptor.h"
+#include "server/daemon/store/record_types.h"
 
 namespace gpukeeper {
 
@@ -16,6 +16,8 @@ struct CandidateGpu {
   std::string gpu;
   Result<MemorySnapshot> snapshot;
   Preemptor::Survey survey;
+  // As GrantTerms::ahead_bytes.
+  uint64_t ahead_bytes = 0;
 };
 
 // Chooses the devices for a request, by their health and by what the lease would cost on each.
@@ -31,7 +33,7 @@ class DeviceChooser {
   // Gives each of a request's drafts a device, and the room steps that it would take there. Fails
   // with the shortage of the last device that would be needed.
   Result<> AssignDevices(const std::vector<CandidateGpu>& candidates,
-                         std::vector<LeaseRecord>& drafts) const;
+                         std::vector<LeaseRecord>& drafts, bool spread) const;
 
  private:
   const Inventory* inventory_;

@@ -166,9 +166,11 @@ SharedFuture<> Holds::Release(const LeaseRecord& lease) {
   data.limit_bytes = kNoLimit;
   data.size_bytes = 0;
   const SharedFuture<> closed = Close(lease.gpu, std::move(released.mapped()));
-  return Spawn(*loop_, [closed, synced = Sync(lease)]() -> Async<> {
-    GK_CO_TRY(co_await synced.Wait(kNoDeadline));
-    co_return co_await closed.Wait(kNoDeadline);
+  return Spawn(*loop_, [this, closed, synced = Sync(lease)]() -> Async<> {
+    const Result<> agents = co_await synced.Wait(kNoDeadline);
+    const Result<> own = co_await closed.Wait(kNoDeadline);
+    release_listeners_.Notify();
+    co_return agents ? own : agents;
   });
 }
 

@@ -13,6 +13,7 @@
 #include "server/daemon/jobs/agents.h"
 #include "server/daemon/runtime/async_mutex.h"
 #include "server/daemon/runtime/blocking_thread.h"
+#include "server/daemon/runtime/listeners.h"
 #include "server/daemon/store/record_types.h"
 #include "server/daemon/workers/launcher.h"
 
@@ -61,6 +62,9 @@ class Holds {
   // Closes descriptors of any kind, off the loop.
   void Discard(std::vector<OwnedFile> files);
 
+  // Told when the memory of a hold has become free.
+  Listeners& release_listeners() { return release_listeners_; }
+
   const Result<BookingBoard>& board() const { return board_; }
   // By GPU, where it is not empty.
   const std::map<std::string, Booking>& bookings() const { return bookings_; }
@@ -95,6 +99,7 @@ class Holds {
   Result<BookingBoard> board_ = BookingBoard::Create();
   std::map<std::string, Booking> bookings_;
   uint64_t booking_version_ = 0;
+  Listeners release_listeners_;
 };
 
 }  // namespace gpukeeper

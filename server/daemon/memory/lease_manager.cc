@@ -1,6 +1,6 @@
 #include "server/daemon/memory/lease_manager.h"
 
-#include <algorithm>
+#include <ranges>
 #include <string>
 #include <utility>
 #include <vector>
@@ -24,8 +24,8 @@ Async<Leases> LeaseManager::Create(LeaseRequest request, Deadline deadline) {
     if (!saved) co_return FailWithNotSaved(saved.error());
   }
   for (const std::string& id : request.ids) {
-    const auto other = fingerprints_.find(id);
-    if (other != fingerprints_.end() && other->second != request.Fingerprint())
+    const auto other = under_way_.find(id);
+    if (other != under_way_.end() && other->second.Fingerprint() != request.Fingerprint())
       co_return FailWithTaken(id);
   }
   if (const auto repeated = running_.Find(request.ids[0]))
@@ -36,13 +36,10 @@ Async<Leases> LeaseManager::Create(LeaseRequest request, Deadline deadline) {
     co_return granted;
   }
   GK_CO_TRY(suspender_->CheckNotStopping());
-  const size_t unrecorded = std::ranges::count_if(
-      fingerprints_, [this](const auto& entry) { return records_->lease(entry.first) == nullptr; });
-  if (records_->journal().leases.size() + unrecorded + request.ids.size() > kMaxLeases)
-    co_return Fail(Reason::kQuotaExceeded, "A node has {} leases at most. Delete some.",
-                   kMaxLeases);
+  GK_CO_TRY(CheckCounts(request));
   const SharedFuture<Leases> outcome =
-      request.dry_run ? Spawn(*loop_, [this, request, deadline] { return Run(request, deadline); })
+      request.dry_run ? Spawn(*loop_, [this, request,
+                                       deadline] { return scheduler_->Submit(request, deadline); })
                       : Start(request, deadline);
   co_return co_await outcome.Wait(deadline);
 }
@@ -50,6 +47,12 @@ Async<Leases> LeaseManager::Create(LeaseRequest request, Deadline deadline) {
 Result<Leases> LeaseManager::FindGranted(const LeaseRequest& request) const {
   Leases granted;
   for (const std::string& id : request.ids) {
+    if (const QueuedRequest* queued = records_->queued(id)) {
+      if (queued->request.ids != request.ids ||
+          queued->request.Fingerprint() != request.Fingerprint())
+        return FailWithTaken(id);
+      return LeaseQueue::LeasesOf(*queued);
+    }
     const LeaseRecord* lease = records_->lease(id);
     if (lease == nullptr) continue;
     if (lease->request != request.Fingerprint()) return FailWithTaken(id);
@@ -61,19 +64,38 @@ Result<Leases> LeaseManager::FindGranted(const LeaseRequest& request) const {
               request.batch_id, granted[0].id);
 }
 
-Async<Leases> LeaseManager::Run(LeaseRequest request, Deadline deadline) {
-  LeaseTransaction transaction = make_transaction_();
-  co_return co_await transaction.Run(std::move(request), time_->WallNow(), deadline);
+Result<> LeaseManager::CheckCounts(const LeaseRequest& request) const {
+  const Journal& journal = records_->journal();
+  const std::string owner = request.owner.Key();
+  size_t of_node = journal.leases.size() + request.ids.size();
+  size_t of_user = request.ids.size();
+  for (const auto& [id, other] : under_way_) {
+    if (records_->lease(id) != nullptr || records_->queued(id) != nullptr) continue;
+    ++of_node;
+    of_user += other.owner.Key() == owner ? 1 : 0;
+  }
+  if (of_node > QueueScheduler::kMaxLeases)
+    return Fail(Reason::kQuotaExceeded, "A node has {} leases at most. Delete some.",
+                QueueScheduler::kMaxLeases);
+  if (!request.by_user) return {};
+  for (const LeaseRecord& lease : journal.leases | std::views::values)
+    of_user += lease.owner.Key() == owner ? 1 : 0;
+  for (const QueuedRequest& queued : journal.queue | std::views::values)
+    of_user += queued.request.owner.Key() == owner ? queued.tokens.size() : 0;
+  if (of_user <= kMaxLeasesPerUser) return {};
+  return Fail(Reason::kQuotaExceeded,
+              "A user has {} leases at most, queued ones included. Delete some.",
+              kMaxLeasesPerUser);
 }
 
 SharedFuture<Leases> LeaseManager::Start(const LeaseRequest& request, Deadline deadline) {
   for (const std::string& id : request.ids) {
     if (const Result<LeaseRecord> failed = table_->Find(id)) table_->End(*failed, "is tried again");
-    fingerprints_[id] = request.Fingerprint();
+    under_way_[id] = request;
   }
   return running_.Join(request.ids[0], [this, request, deadline]() -> Async<Leases> {
-    const Result<Leases> leases = co_await Run(request, deadline);
-    for (const std::string& id : request.ids) fingerprints_.erase(id);
+    const Result<Leases> leases = co_await scheduler_->Submit(request, deadline);
+    for (const std::string& id : request.ids) under_way_.erase(id);
     co_return leases;
   });
 }

@@ -67,7 +67,8 @@ asio::awaitable<std::set<ProcessKey>> FindEnded(ProcReader& proc, std::set<Proce
 
 LeaseReconciler::LeaseReconciler(Loop& loop, const TimeSource& time, Records& records,
                                  const Inventory& inventory, ProcReader& proc, Admission& admission,
-                                 Holds& holds, LeaseTable& table, HolderFinder& holders)
+                                 Holds& holds, LeaseTable& table, HolderFinder& holders,
+                                 LeaseQueue& queue, Clock::duration unclaimed_timeout)
     : time_(&time),
       records_(&records),
       inventory_(&inventory),
@@ -76,6 +77,8 @@ LeaseReconciler::LeaseReconciler(Loop& loop, const TimeSource& time, Records& re
       holds_(&holds),
       table_(&table),
       holders_(&holders),
+      queue_(&queue),
+      unclaimed_timeout_(unclaimed_timeout),
       reconciling_(loop),
       hear_journal_(records.journal_listeners().Add([this] {
         ++journal_version_;
@@ -105,7 +108,7 @@ Async<> LeaseReconciler::Run() {
 Deadline LeaseReconciler::NextRound() const {
   const auto leases = records_->journal().leases | std::views::values;
   if (leases.empty() && !holds_->has_workers() && holds_->bookings().empty() &&
-      records_->journal().suspensions.empty())
+      records_->journal().suspensions.empty() && records_->journal().queue.empty())
     return kNoDeadline;
   const bool awaits_holder = std::ranges::any_of(leases, [this](const LeaseRecord& lease) {
     // Between two of its processes, a claimed lease's next one may have no agent.
@@ -120,11 +123,25 @@ asio::awaitable<void> LeaseReconciler::Expire() {
   std::set<ProcessKey> processes;
   for (const LeaseRecord* lease : records_->LeasesOn(""))
     processes.insert_range(ProcessesOf(*lease));
+  std::vector<QueuedRequest> overdue;
+  for (const QueuedRequest& queued : records_->journal().queue | std::views::values) {
+    if (time_->Now() < queue_->ExpiryOf(queued)) continue;
+    overdue.push_back(queued);
+    if (queued.request.holder.process) processes.insert(*queued.request.holder.process);
+  }
   const std::set<ProcessKey> ended = co_await FindEnded(*proc_, std::move(processes));
   // The end of a suspended one counts once the suspender has seen it.
   const auto has_ended = [&](const ProcessKey& process) {
     return ended.contains(process) && records_->suspension(process) == nullptr;
   };
+  for (const QueuedRequest& queued : overdue) {
+    if (queue_->Current(queued) == nullptr || time_->Now() < queue_->ExpiryOf(queued)) continue;
+    if (queued.request.holder.process && !ended.contains(*queued.request.holder.process)) {
+      queue_->Renew(queued);
+    } else {
+      queue_->Remove(queued, "has expired");
+    }
+  }
   for (const LeaseRecord* lease : records_->LeasesOn("")) {
     if (lease->state == LeaseState::kPending) continue;
     // The ledger also knows processes that are outside the daemon's pid namespace.
@@ -132,8 +149,14 @@ asio::awaitable<void> LeaseReconciler::Expire() {
     const bool lives = lease->state != LeaseState::kFailed &&
                        (!std::ranges::all_of(ProcessesOf(*lease), has_ended) ||
                         (hold && !hold->ledger.LiveMembers().empty()));
+    if (lives) table_->NoteInUse(*lease);
     if (!lives && time_->Now() >= table_->ExpiryOf(*lease)) {
       table_->End(*lease, "has expired");
+    } else if (!lives && IsForgotten(*lease)) {
+      table_->Fail(*lease, {Reason::kLeaseFailed,
+                            std::format("It had no job and no renewal for {}, while others waited.",
+                                        FormatDuration(std::chrono::ceil<std::chrono::milliseconds>(
+                                            unclaimed_timeout_)))});
     } else {
       table_->Change(*lease, [&](LeaseRecord& changed) {
         for (std::set<ProcessKey>* processes : {&changed.members, &changed.gated, &changed.ungated})
@@ -141,6 +164,12 @@ asio::awaitable<void> LeaseReconciler::Expire() {
       });
     }
   }
+}
+
+bool LeaseReconciler::IsForgotten(const LeaseRecord& lease) const {
+  return lease.by_user && lease.state != LeaseState::kFailed &&
+         time_->Now() >= table_->LastUseOf(lease) + unclaimed_timeout_ &&
+         queue_->IsWantedByOthers(lease);
 }
 
 Async<> LeaseReconciler::ReconcileIfChanged(std::string gpu) {

@@ -9,7 +9,7 @@
 #include "server/daemon/memory/admission.h"
 #include "server/daemon/memory/enforcement.h"
 #include "server/daemon/memory/holders.h"
-#include "server/daemon/memory/lease_table.h"
+#include "server/daemon/memory/lease_queue.h"
 #include "server/daemon/runtime/single_flight.h"
 
 namespace gpukeeper {
@@ -20,7 +20,7 @@ class LeaseReconciler {
  public:
   LeaseReconciler(Loop& loop, const TimeSource& time, Records& records, const Inventory& inventory,
                   ProcReader& proc, Admission& admission, Holds& holds, LeaseTable& table,
-                  HolderFinder& holders);
+                  HolderFinder& holders, LeaseQueue& queue, Clock::duration unclaimed_timeout);
 
   // Never ends.
   Async<> Run();
@@ -42,6 +42,8 @@ class LeaseReconciler {
 
   Deadline NextRound() const;
   asio::awaitable<void> Expire();
+  // For a lease none of whose processes lives.
+  bool IsForgotten(const LeaseRecord& lease) const;
   Async<> ReconcileIfChanged(std::string gpu);
   // Returns whether a process has appeared.
   Async<bool> Observe(const std::string& gpu, Observed& observed) const;
@@ -61,6 +63,9 @@ class LeaseReconciler {
   Holds* holds_;
   LeaseTable* table_;
   HolderFinder* holders_;
+  LeaseQueue* queue_;
+  // While others wait, a user's lease lasts this long at most after its last renewal or process.
+  Clock::duration unclaimed_timeout_;
   // Each GPU apart, so that one that hangs delays no other.
   SingleFlight<void, std::string> reconciling_;
   std::map<std::string, Observed> observed_;

@@ -25,9 +25,9 @@ Result<> CheckLimit(uint64_t size_bytes, uint64_t limit_bytes) {
 }
 
 Async<LeaseResizer::Plan> LeaseResizer::MakePlan(Request request) {
-  GK_CO_ASSIGN(LeaseRecord before, table_->Find(request.id));
+  GK_CO_ASSIGN(LeaseRecord before, table_->FindSame(request.lease));
   GK_CO_ASSIGN(const MemorySnapshot snapshot, co_await admission_->ReadSnapshot(before.gpu));
-  GK_CO_ASSIGN(before, table_->Find(request.id));
+  GK_CO_ASSIGN(before, table_->FindSame(request.lease));
   GK_CO_TRY(CheckNotFailed(before));
   if (before.state == LeaseRecord::State::kPending ||
       !std::ranges::contains(snapshot.leases, before.id, &LeaseRecord::id))
@@ -52,6 +52,8 @@ Async<LeaseResizer::Plan> LeaseResizer::MakePlan(Request request) {
     plan.excess_bytes = SaturatingSubtract(plan.used_bytes, after.size_bytes);
 
   if (after.size_bytes <= before.size_bytes) co_return plan;
+  if (request.check_growth)
+    GK_CO_TRY(request.check_growth(after.size_bytes - before.size_bytes, snapshot.Available()));
   // Also what a lease has given up while its holder is suspended must fit.
   LeaseRecord grown = after;
   grown.held_bytes = std::ranges::find(snapshot.leases, before.id, &LeaseRecord::id)->held_bytes;
@@ -77,7 +79,7 @@ asio::awaitable<uint64_t> LeaseResizer::TakeCaches(LeaseRecord lease, ReclaimOpt
 
 Async<LeaseRecord> LeaseResizer::Check(Request request, Deadline deadline) {
   if (Clock::now() >= deadline) co_return FailWithDeadline();
-  GK_CO_ASSIGN(const LeaseRecord lease, table_->Find(request.id));
+  GK_CO_ASSIGN(const LeaseRecord lease, table_->FindSame(request.lease));
   // Until then, NVML may count a part of the hold as the holder's.
   std::ignore = co_await holds_->Sync(lease).Wait(deadline);
   GK_CO_ASSIGN(const Plan plan, co_await MakePlan(request));

@@ -2,6 +2,7 @@
 #define GPUKEEPER_SERVER_DAEMON_MEMORY_LEASE_RESIZER_H_
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 
@@ -17,10 +18,13 @@ namespace gpukeeper {
 class LeaseResizer {
  public:
   struct Request {
-    std::string id;
+    // A later lease of the same id is left alone.
+    LeaseRecord lease;
     // Absent for no change. A limit that equals the size follows it.
     std::optional<uint64_t> size_bytes;
     std::optional<uint64_t> limit_bytes;
+    // As QueueScheduler::GrowthCheck. It may be empty.
+    std::function<Result<>(uint64_t more_bytes, uint64_t available_bytes)> check_growth;
   };
 
   LeaseResizer(const Agents& agents, const ProcessTable& processes, Admission& admission,

@@ -25,6 +25,16 @@ std::string Describe(const LeaseRecord& lease) {
 
 }  // namespace
 
+bool IsHolderSuspended(const LeaseRecord& lease, const Records& records) {
+  return lease.state == LeaseState::kClaimed && !lease.members.empty() &&
+         std::ranges::all_of(lease.members, [&](const ProcessKey& member) {
+           const SuspensionRecord* suspension = records.suspension(member);
+           return suspension != nullptr &&
+                  suspension->state == SuspensionRecord::State::kSuspended &&
+                  suspension->gpu == lease.gpu && suspension->start_time >= lease.create_time;
+         });
+}
+
 LeaseTable::LeaseTable(const TimeSource& time, Records& records, const Inventory& inventory,
                        Holds& holds, SuspensionTable& suspensions,
                        std::function<void(const LeaseNotice&)> on_notice)
@@ -64,12 +74,22 @@ Result<LeaseRecord> LeaseTable::Find(const std::string& id) const {
                          Quoted(id));
 }
 
+Result<LeaseRecord> LeaseTable::FindSame(const LeaseRecord& lease) const {
+  if (Current(lease) != nullptr) return Find(lease.id);
+  return gpukeeper::Fail(Reason::kNotFound, "Lease {} has just ended.", lease.id);
+}
+
 Clock::time_point LeaseTable::ExpiryOf(const LeaseRecord& lease) const {
   const auto renewal = renewals_.find(lease.token);
   const bool runs = renewal != renewals_.end() && lease.state != LeaseState::kPending;
   return (runs ? renewal->second : time_->Now()) +
          (lease.state == LeaseState::kFailed ? std::max<Clock::duration>(lease.ttl, kFailuresStay)
                                              : lease.ttl);
+}
+
+Clock::time_point LeaseTable::LastUseOf(const LeaseRecord& lease) const {
+  const auto found = last_uses_.find(lease.token);
+  return found == last_uses_.end() ? time_->Now() : found->second;
 }
 
 void LeaseTable::Add(const LeaseRecord& lease) {
@@ -92,7 +112,7 @@ void LeaseTable::Change(const LeaseRecord& lease, const std::function<void(Lease
 }
 
 void LeaseTable::Renew(const LeaseRecord& lease) {
-  if (Current(lease) != nullptr) renewals_[lease.token] = time_->Now();
+  if (Current(lease) != nullptr) renewals_[lease.token] = last_uses_[lease.token] = time_->Now();
 }
 
 void LeaseTable::AddMember(const LeaseRecord& lease, const ProcessKey& process, bool has_gate) {
@@ -195,6 +215,7 @@ SharedFuture<> LeaseTable::End(const LeaseRecord& lease, std::string_view how) {
   ended.state = LeaseState::kEnded;
   ended.error.reset();
   renewals_.erase(ended.token);
+  last_uses_.erase(ended.token);
   records_->EraseLease(ended.id);
   suspensions_->MakeDue(ended.id);
   wakeup_.Notify();

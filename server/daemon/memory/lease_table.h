@@ -14,6 +14,9 @@
 
 namespace gpukeeper {
 
+// Whether all of its processes are suspended, so that it reserves nothing.
+bool IsHolderSuspended(const LeaseRecord& lease, const Records& records);
+
 // Makes every change to what a lease shows, with all that must go with it: its hold, its TTL, its
 // event, and the return of what it suspended. A lease is given as a copy, which may be stale:
 // nothing happens to one that has ended, nor to a later one of the same id.
@@ -29,11 +32,16 @@ class LeaseTable {
   const LeaseRecord* Current(const LeaseRecord& lease) const;
   // Fails with kNotFound, also for a tentative one.
   Result<LeaseRecord> Find(const std::string& id) const;
+  // The same, and also if its id is now a later lease's.
+  Result<LeaseRecord> FindSame(const LeaseRecord& lease) const;
   Clock::time_point ExpiryOf(const LeaseRecord& lease) const;
+  // Its last renewal, or when one of its processes was last seen alive.
+  Clock::time_point LastUseOf(const LeaseRecord& lease) const;
 
   void Add(const LeaseRecord& lease);
   void Change(const LeaseRecord& lease, const std::function<void(LeaseRecord&)>& change);
   void Renew(const LeaseRecord& lease);
+  void NoteInUse(const LeaseRecord& lease) { last_uses_[lease.token] = time_->Now(); }
   // A process that has once shown a gate keeps it.
   void AddMember(const LeaseRecord& lease, const ProcessKey& process, bool has_gate);
 
@@ -67,8 +75,9 @@ class LeaseTable {
   Holds* holds_;
   SuspensionTable* suspensions_;
   std::function<void(const LeaseNotice&)> on_notice_;
-  // These two by token. A hold that is being taken must be waited for, and released then.
+  // These three by token. A hold that is being taken must be waited for, and released then.
   std::map<std::string, Clock::time_point> renewals_;
+  std::map<std::string, Clock::time_point> last_uses_;
   std::map<std::string, SharedFuture<>> taking_;
   Wakeup wakeup_;
 };

@@ -47,14 +47,15 @@ std::unexpected<Error> FailWithNotSaved(const Error& cause) {
               cause.message);
 }
 
-Async<std::vector<LeaseRecord>> LeaseTransaction::Run(LeaseRequest request, WallTime now,
-                                                      Deadline deadline) {
+Async<std::vector<LeaseRecord>> LeaseTransaction::Run(LeaseRequest request, GrantTerms terms,
+                                                      WallTime now, Deadline deadline) {
   request_ = std::move(request);
+  terms_ = std::move(terms);
   deadline_ = deadline;
-  for (const std::string& id : request_.ids) {
-    GK_CO_ASSIGN(leases_.emplace_back(), request_.Draft(id, now));
-  }
+  for (const auto& [id, token] : std::views::zip(request_.ids, terms_.tokens))
+    leases_.push_back(request_.Draft(id, token, now));
   GK_CO_TRY(co_await Place());
+  if (terms_.check) GK_CO_TRY(terms_.check());
   if (request_.dry_run) co_return leases_;
   if (Clock::now() >= deadline_) co_return FailWithDeadline();
   const Result<> fulfilled = co_await Fulfil();
@@ -81,7 +82,8 @@ Async<> LeaseTransaction::Place() {
     if (placed) co_return placed;
   }
   const Result<> placed = co_await PlaceAmong(gpus);
-  if (!LacksRoom(placed) || !request_.may_make_room()) co_return placed;
+  if (!LacksRoom(placed) || !terms_.may_make_room || !preemptor_->MayMakeRoom(request_))
+    co_return placed;
   GK_CO_TRY(co_await FindSources(gpus));
   co_return co_await PlaceAmong(gpus);
 }
@@ -100,8 +102,8 @@ Async<> LeaseTransaction::PlaceAmong(std::vector<std::string> gpus) {
   std::vector<CandidateGpu> candidates;
   candidates.reserve(gpus.size());
   for (size_t i = 0; i < gpus.size(); ++i)
-    candidates.push_back({gpus[i], snapshots[i], surveys_[gpus[i]]});
-  const Result<> assigned = chooser_->AssignDevices(candidates, leases_);
+    candidates.push_back({gpus[i], snapshots[i], surveys_[gpus[i]], terms_.ahead_bytes[gpus[i]]});
+  const Result<> assigned = chooser_->AssignDevices(candidates, leases_, request_.spread);
   const auto is_needless = [&](const auto& lock) {
     return !assigned || !std::ranges::contains(leases_, lock.first, &LeaseRecord::gpu);
   };
@@ -111,6 +113,8 @@ Async<> LeaseTransaction::PlaceAmong(std::vector<std::string> gpus) {
 }
 
 Async<> LeaseTransaction::FindSources(std::vector<std::string> gpus) {
+  has_surveyed_ = true;
+  std::erase_if(gpus, [this](const std::string& gpu) { return terms_.ahead_bytes[gpu] > 0; });
   GK_CO_ASSIGN(preemption_locks_, co_await preemptor_->locks().Lock(gpus, deadline_));
   const auto find = [this](const std::string& gpu) {
     return preemptor_->FindSources(gpu, request_);
@@ -124,6 +128,8 @@ Async<> LeaseTransaction::FindSources(std::vector<std::string> gpus) {
 Async<> LeaseTransaction::Fulfil() {
   const bool needs_room = std::ranges::any_of(
       leases_, [](const LeaseRecord& lease) { return !lease.room_steps.empty(); });
+  has_reserved_ = true;
+  has_made_room_ = needs_room;
   for (LeaseRecord& lease : leases_) {
     lease.tentative = !needs_room;
     lease.room_steps.clear();
@@ -183,6 +189,7 @@ Async<> LeaseTransaction::Hold(LeaseRecord lease) {
 }
 
 Async<std::vector<LeaseRecord>> LeaseTransaction::Commit() {
+  records_->EraseQueued(request_.ids[0]);
   for (LeaseRecord& lease : leases_) {
     table_->Renew(lease);
     table_->Change(lease, [](LeaseRecord& changed) {

@@ -1,6 +1,7 @@
 #ifndef GPUKEEPER_SERVER_DAEMON_MEMORY_LEASE_TRANSACTION_H_
 #define GPUKEEPER_SERVER_DAEMON_MEMORY_LEASE_TRANSACTION_H_
 
+#include <functional>
 #include <map>
 #include <optional>
 #include <string>
@@ -10,10 +11,21 @@
 #include "server/daemon/memory/admission.h"
 #include "server/daemon/memory/device_chooser.h"
 #include "server/daemon/memory/holders.h"
-#include "server/daemon/memory/lease_request.h"
 #include "server/daemon/memory/preemptor.h"
+#include "server/daemon/store/record_types.h"
 
 namespace gpukeeper {
+
+// What the queue and the quotas ask of a grant.
+struct GrantTerms {
+  // One for each of the request's ids.
+  std::vector<std::string> tokens;
+  // By GPU: what must stay available for requests that are ahead. No room is made there.
+  std::map<std::string, uint64_t> ahead_bytes;
+  bool may_make_room = true;
+  // Called just before the memory is reserved, with nothing in between. It may be empty.
+  std::function<Result<>()> check;
+};
 
 // Grants all of one request's leases, or none.
 class LeaseTransaction {
@@ -31,7 +43,13 @@ class LeaseTransaction {
         preemptor_(&preemptor) {}
 
   // Call it once. Nothing is reserved after the deadline, but what is reserved by then goes on.
-  Async<std::vector<LeaseRecord>> Run(LeaseRequest request, WallTime now, Deadline deadline);
+  Async<std::vector<LeaseRecord>> Run(LeaseRequest request, GrantTerms terms, WallTime now,
+                                      Deadline deadline);
+
+  // How far Run came.
+  bool has_surveyed() const { return has_surveyed_; }
+  bool has_reserved() const { return has_reserved_; }
+  bool has_made_room() const { return has_made_room_; }
 
  private:
   // Gives the drafts their devices, whose locks it keeps.
@@ -53,7 +71,11 @@ class LeaseTransaction {
   Preemptor* preemptor_;
 
   LeaseRequest request_;
+  GrantTerms terms_;
   Deadline deadline_;
+  bool has_surveyed_ = false;
+  bool has_reserved_ = false;
+  bool has_made_room_ = false;
   std::vector<LeaseRecord> leases_;
   // By GPU.
   std::map<std::string, Preemptor::Survey> surveys_;

@@ -13,7 +13,7 @@ struct Cost {
   size_t disturbed_devices = 0;
   int64_t negated_links = 0;
   uint64_t taken_bytes = 0;
-  uint64_t spare_bytes = 0;
+  int64_t spare_bytes = 0;
 
   auto operator<=>(const Cost&) const = default;
 };

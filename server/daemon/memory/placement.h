@@ -14,8 +14,8 @@ struct Placement {
   size_t suspensions = 0;
   // From caches and by suspensions.
   uint64_t taken_bytes = 0;
-  // What would stay available there.
-  uint64_t spare_bytes = 0;
+  // What would stay available there. Negated, it makes the emptiest device the best.
+  int64_t spare_bytes = 0;
   // By the other GPU's UUID.
   std::map<std::string, unsigned> nvlinks;
 };

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <optional>
+#include <ranges>
 #include <utility>
 #include <vector>
 
@@ -68,6 +69,39 @@ std::optional<Plan> PlanAround(MemorySnapshot snapshot, const LeaseRecord& lease
   return plan;
 }
 
+// Puts first the fewest that cover the shortfall. The rest follow, largest first.
+Victims FewestFirst(const MemorySnapshot& snapshot, const LeaseRecord& lease,
+                    const Victims& victims) {
+  struct Ranked {
+    PreemptionSources::Victim victim;
+    uint64_t gain_bytes;
+    // Less is better.
+    std::pair<int32_t, uint64_t> cost;
+  };
+  const uint64_t lack = snapshot.ToGrant(lease).shortfall_bytes;
+  std::vector<Ranked> ranked;
+  for (const auto& victim : victims) {
+    MemorySnapshot suspended = snapshot;
+    suspended.Suspend(victim.process);
+    ranked.push_back({victim,
+                      SaturatingSubtract(lack, suspended.ToGrant(lease).shortfall_bytes),
+                      {victim.priority, snapshot.Find(victim.process)->bytes}});
+  }
+  std::ranges::stable_sort(ranked, std::greater(), &Ranked::gain_bytes);
+  size_t needed = 0;
+  uint64_t gained = 0;
+  while (needed < ranked.size() && gained < lack) gained += ranked[needed++].gain_bytes;
+  for (Ranked& chosen : ranked | std::views::take(needed)) {
+    for (Ranked& spared : ranked | std::views::drop(needed)) {
+      const uint64_t instead = gained - chosen.gain_bytes + spared.gain_bytes;
+      if (instead < lack || spared.cost >= chosen.cost) continue;
+      gained = instead;
+      std::swap(chosen, spared);
+    }
+  }
+  return ranked | std::views::transform(&Ranked::victim) | std::ranges::to<Victims>();
+}
+
 }  // namespace
 
 std::optional<Plan> PlanPreemption(const MemorySnapshot& snapshot, const LeaseRecord& lease,
@@ -79,6 +113,9 @@ std::optional<Plan> PlanPreemption(const MemorySnapshot& snapshot, const LeaseRe
   };
   std::erase_if(sources.reclaimable, is_spared);
   std::erase_if(sources.victims, is_spared);
+  std::erase_if(sources.lower, is_spared);
+  if (!sources.lower.empty())
+    sources.victims.append_range(FewestFirst(snapshot, lease, sources.lower));
 
   Victims chosen;
   std::optional<Plan> plan = PlanAround(snapshot, lease, sources.reclaimable, chosen);

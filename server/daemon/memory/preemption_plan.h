@@ -20,11 +20,14 @@ struct PreemptionSources {
   struct Victim {
     ProcessKey process;
     uint64_t cached_bytes = 0;
+    int32_t priority = 0;
   };
 
   std::vector<ReclaimSource> reclaimable;
   // In the caller's order.
   std::vector<Victim> victims;
+  // Those of a lower priority, in any order. The fewest are taken, and of those the lowest.
+  std::vector<Victim> lower;
 };
 
 struct PlannedStep {

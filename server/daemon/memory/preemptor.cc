@@ -7,12 +7,14 @@
 #include <string>
 #include <vector>
 
+#include "server/daemon/jobs/ownership.h"
 #include "server/daemon/runtime/shared_future.h"
 
 namespace gpukeeper {
 namespace {
 
-constexpr size_t kMaxNotesBytes = 1024;
+constexpr size_t kMaxNotesBytes = 2048;
+constexpr size_t kMaxLowerVictims = 64;
 
 void Note(std::string& notes, const ProcessKey& process, const Error& error) {
   if (notes.size() < kMaxNotesBytes)
@@ -43,6 +45,7 @@ void Deplete(PreemptionSources& sources, const PlannedStep& planned, uint64_t fr
   const auto is_it = [&](const auto& source) { return source.process == planned.step.process; };
   if (planned.step.kind == RoomStep::Kind::kSuspend) {
     std::erase_if(sources.victims, is_it);
+    std::erase_if(sources.lower, is_it);
   } else if (!planned.trims || freed < planned.step.freed_bytes) {
     std::erase_if(sources.reclaimable, is_it);
   } else {
@@ -60,40 +63,92 @@ Result<> CheckStillWanted(const LeaseTable& table, const LeaseRecord& lease) {
   return Fail(Reason::kLeaseFailed, "Lease {} was deleted before it could be granted.", lease.id);
 }
 
+bool Preemptor::MayOutrank(const LeaseRequest& request) const {
+  return request.priority > 0 ||
+         std::ranges::any_of(records_->journal().leases, [&](const auto& entry) {
+           return entry.second.priority < request.priority;
+         });
+}
+
+bool Preemptor::MayMakeRoom(const LeaseRequest& request) const {
+  return request.may_reclaim || !request.may_suspend.empty() || MayOutrank(request);
+}
+
+int32_t Preemptor::PriorityOf(const ProcessKey& process) const {
+  std::optional<int32_t> highest;
+  for (const LeaseRecord& lease : records_->journal().leases | std::views::values) {
+    if (lease.members.contains(process)) highest = std::max(highest, std::optional(lease.priority));
+  }
+  return highest.value_or(0);
+}
+
 Async<Preemptor::Survey> Preemptor::FindSources(std::string gpu, LeaseRequest request) const {
   GK_CO_ASSIGN(const ProcessList list, co_await processes_->List(gpu, ProcReader::Lane::kMain));
   if (list.pid_error) co_return Survey{.notes = " " + list.pid_error->message};
   Survey survey;
-  if (request.may_reclaim) {
-    const auto ask = [this, gpu](const ProcessStatus& process) {
-      return EstimateReclaim(gpu, process);
-    };
-    const auto reclaimable =
-        co_await Gather<PreemptionSources::ReclaimSource>(*loop_, list.processes, ask);
-    for (const auto& source : reclaimable) {
-      if (source) survey.sources.reclaimable.push_back(*source);
+  survey.sources.victims = co_await CheckVictims(request.may_suspend, list, survey);
+  if (MayOutrank(request)) {
+    std::vector<ProcessKey> lower;
+    for (const ProcessStatus& process : list.processes) {
+      const ProcessKey& key = process.identity.key;
+      if (std::ranges::contains(request.may_suspend, key)) continue;
+      if (const int32_t priority = PriorityOf(key); priority < request.priority) {
+        lower.push_back(key);
+      } else {
+        Note(survey.notes, key,
+             {.message = std::format("Its priority of {} is not lower.", priority)});
+      }
+    }
+    survey.sources.lower = co_await CheckVictims(std::move(lower), list, survey);
+    survey.sources.lower.resize(std::min(survey.sources.lower.size(), kMaxLowerVictims));
+  }
+  if (request.may_reclaim) co_await AddReclaimable(gpu, request, list, survey);
+  co_return survey;
+}
+
+asio::awaitable<void> Preemptor::AddReclaimable(std::string gpu, const LeaseRequest& request,
+                                                const ProcessList& list, Survey& survey) const {
+  const auto ask = [this, gpu,
+                    &request](ProcessStatus process) -> Async<PreemptionSources::ReclaimSource> {
+    if (request.by_user) GK_CO_TRY(CheckOwns(request.owner, process.identity, *records_));
+    co_return co_await EstimateReclaim(gpu, std::move(process));
+  };
+  const auto sources =
+      co_await Gather<PreemptionSources::ReclaimSource>(*loop_, list.processes, ask);
+  for (const auto& [process, source] : std::views::zip(list.processes, sources)) {
+    if (source) {
+      survey.sources.reclaimable.push_back(*source);
+    } else {
+      Note(survey.notes, process.identity.key, source.error());
     }
   }
-  std::erase_if(request.may_suspend, [&](const ProcessKey& key) {
+}
+
+asio::awaitable<std::vector<PreemptionSources::Victim>> Preemptor::CheckVictims(
+    std::vector<ProcessKey> processes, const ProcessList& list, Survey& survey) const {
+  std::erase_if(processes, [&](const ProcessKey& key) {
     const auto found = std::ranges::find_if(
         list.processes, [&](const ProcessStatus& process) { return process.identity.key == key; });
-    if (found == list.processes.end()) return true;
-    if (found->suspension)
-      Note(survey.notes, key, {.message = "It is suspended already, or resuming."});
-    return found->suspension.has_value();
+    const bool is_absent = found == list.processes.end();
+    if (!is_absent && !found->suspension) return false;
+    Note(survey.notes, key,
+         {.message =
+              is_absent ? "It is not on this GPU." : "It is suspended already, or resuming."});
+    return true;
   });
   const auto check = [this](const ProcessKey& process) {
     return suspender_->CheckSuspend(process);
   };
-  const auto estimates = co_await Gather<Suspended>(*loop_, request.may_suspend, check);
-  for (const auto& [process, estimate] : std::views::zip(request.may_suspend, estimates)) {
+  const auto estimates = co_await Gather<Suspended>(*loop_, processes, check);
+  std::vector<PreemptionSources::Victim> victims;
+  for (const auto& [process, estimate] : std::views::zip(processes, estimates)) {
     if (estimate) {
-      survey.sources.victims.push_back({process, estimate->released_bytes});
+      victims.push_back({process, estimate->released_bytes, PriorityOf(process)});
     } else {
       Note(survey.notes, process, estimate.error());
     }
   }
-  co_return survey;
+  co_return victims;
 }
 
 Async<PreemptionSources::ReclaimSource> Preemptor::EstimateReclaim(std::string gpu,

@@ -5,9 +5,9 @@
 
 #include "server/daemon/jobs/suspender.h"
 #include "server/daemon/memory/admission.h"
-#include "server/daemon/memory/lease_request.h"
 #include "server/daemon/memory/lease_table.h"
 #include "server/daemon/memory/preemption_plan.h"
+#include "server/daemon/store/record_types.h"
 
 namespace gpukeeper {
 
@@ -16,7 +16,7 @@ class Preemptor {
  public:
   struct Survey {
     PreemptionSources sources;
-    // Sentences on why processes of may_suspend were passed over.
+    // Sentences on why processes were passed over.
     std::string notes;
   };
 
@@ -36,6 +36,8 @@ class Preemptor {
   // locks before Admission's.
   GpuLocks& locks() { return locks_; }
 
+  // Whether the request has leave to take anything, or a priority that gives it.
+  bool MayMakeRoom(const LeaseRequest& request) const;
   // Changes nothing.
   Async<Survey> FindSources(std::string gpu, LeaseRequest request) const;
 
@@ -44,6 +46,14 @@ class Preemptor {
   Async<> MakeRoom(LeaseRecord lease, Survey survey);
 
  private:
+  bool MayOutrank(const LeaseRequest& request) const;
+  // The highest of its leases', or 0 without one.
+  int32_t PriorityOf(const ProcessKey& process) const;
+  asio::awaitable<void> AddReclaimable(std::string gpu, const LeaseRequest& request,
+                                       const ProcessList& list, Survey& survey) const;
+  // Returns those that can be suspended.
+  asio::awaitable<std::vector<PreemptionSources::Victim>> CheckVictims(
+      std::vector<ProcessKey> processes, const ProcessList& list, Survey& survey) const;
   Async<PreemptionSources::ReclaimSource> EstimateReclaim(std::string gpu,
                                                           ProcessStatus process) const;
   // These return the bytes that were freed.

@@ -22,6 +22,13 @@ struct Counters::Families {
           .Name("gpukeeper_device_reclaimed_bytes_total")
           .Help("Memory that workloads gave back from their caches.")
           .Register(registry);
+  prometheus::Histogram& waits =
+      prometheus::BuildHistogram()
+          .Name("gpukeeper_queue_wait_seconds")
+          .Help("How long requests waited in the queue before their grant.")
+          .Register(registry)
+          .Add({}, prometheus::Histogram::BucketBoundaries{1, 10, 60, 300, 900, 3600, 4 * 3600,
+                                                           24 * 3600});
 };
 
 Counters::Counters() : families_(std::make_unique<Families>()) {}
@@ -35,6 +42,10 @@ void Counters::TimeCall(std::string_view method, std::chrono::duration<double> t
   static const prometheus::Histogram::BucketBoundaries kSeconds = {
       0.0001, 0.0003, 0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1, 3, 10};
   families_->times.Add({{"method", std::string(method)}}, kSeconds).Observe(time.count());
+}
+
+void Counters::TimeWait(std::chrono::duration<double> time) {
+  families_->waits.Observe(time.count());
 }
 
 void Counters::CountReclaimed(const std::string& uuid, uint64_t bytes) {

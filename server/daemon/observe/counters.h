@@ -22,6 +22,8 @@ class Counters {
   // `method` is as in "DeviceService/GetNode", and `code` as in "NOT_FOUND".
   void CountCall(std::string_view method, const std::string& code);
   void TimeCall(std::string_view method, std::chrono::duration<double> time);
+  // Of a request that has been granted from the queue.
+  void TimeWait(std::chrono::duration<double> time);
   void CountReclaimed(const std::string& uuid, uint64_t bytes);
 
   std::vector<prometheus::MetricFamily> Collect() const;

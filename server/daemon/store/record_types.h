@@ -1,6 +1,8 @@
 #ifndef GPUKEEPER_SERVER_DAEMON_STORE_RECORD_TYPES_H_
 #define GPUKEEPER_SERVER_DAEMON_STORE_RECORD_TYPES_H_
 
+#include <sys/types.h>
+
 #include <chrono>
 #include <cstdint>
 #include <map>
@@ -64,6 +66,16 @@ struct NodeRecord {
 // lease_service.proto and process_service.proto explain these structs. The numbers of their enums
 // are stored: append, never renumber.
 
+// A Unix user, or without `user_id` the name in a certificate. The release's leases have neither.
+struct Owner {
+  std::string name;
+  std::optional<uid_t> user_id;
+
+  // Equal for one owner, even if a user is renamed.
+  std::string Key() const { return user_id ? std::to_string(*user_id) : ":" + name; }
+  bool operator==(const Owner&) const = default;
+};
+
 struct Holder {
   std::optional<ProcessKey> process;
   std::string pod_uid;
@@ -82,7 +94,7 @@ struct RoomStep {
 };
 
 struct LeaseRecord {
-  enum class State { kPending, kHeld, kClaimed, kFailed, kEnded };
+  enum class State { kPending, kHeld, kClaimed, kFailed, kEnded, kQueued };
 
   std::string id;
   State state = State::kPending;
@@ -105,6 +117,10 @@ struct LeaseRecord {
   bool must_fit_again = false;
   // Whether an agent with a gate has ever joined it.
   bool has_had_gate = false;
+  Owner owner;
+  // Whether it was made with the role user.
+  bool by_user = false;
+  int32_t priority = 0;
 
   // The rest is not stored.
   // Absent until the daemon has taken the hold, which may be a little less than the size.
@@ -126,6 +142,50 @@ struct LeaseRecord {
   State GrantedState() const { return members.empty() ? State::kHeld : State::kClaimed; }
   bool has_holder() const { return holder != Holder() || !members.empty(); }
   bool operator==(const LeaseRecord&) const = default;
+};
+
+// For one lease, or for a batch on distinct devices.
+struct LeaseRequest {
+  std::vector<std::string> ids;
+  std::string batch_id;
+  // UUIDs to choose from. Empty for all.
+  std::set<std::string> devices;
+  uint64_t size_bytes = 0;
+  uint64_t limit_bytes = 0;
+  std::chrono::nanoseconds ttl{};
+  Holder holder;
+  bool may_reclaim = false;
+  std::vector<ProcessKey> may_suspend;
+  Owner owner;
+  // Whether it was made with the role user.
+  bool by_user = false;
+  int32_t priority = 0;
+  bool spread = false;
+  // These two are not stored.
+  bool may_wait = false;
+  bool dry_run = false;
+
+  bool accepts(const std::string& gpu) const { return devices.empty() || devices.contains(gpu); }
+  uint64_t total_bytes() const { return size_bytes * ids.size(); }
+  // Equal for repeats. It is stored, so every release must give the same.
+  std::string Fingerprint() const;
+  // A tentative lease, with no device yet.
+  LeaseRecord Draft(const std::string& id, const std::string& token, WallTime now) const;
+  // One for each id.
+  Result<std::vector<std::string>> NewTokens() const;
+  bool operator==(const LeaseRequest&) const = default;
+};
+
+struct QueuedRequest {
+  LeaseRequest request;
+  // One for each of its ids.
+  std::vector<std::string> tokens;
+  WallTime create_time;
+  // How often a younger request has been put ahead of it, and granted.
+  uint32_t times_passed = 0;
+
+  const std::string& id() const { return request.ids[0]; }
+  bool operator==(const QueuedRequest&) const = default;
 };
 
 struct SuspensionRecord {
@@ -162,6 +222,8 @@ struct Journal {
   // By id.
   std::map<std::string, LeaseRecord> leases;
   std::map<ProcessKey, SuspensionRecord> suspensions;
+  // By the first of its ids.
+  std::map<std::string, QueuedRequest> queue;
 
   bool operator==(const Journal&) const = default;
 };
@@ -170,6 +232,7 @@ struct Journal {
 struct JournalChanges {
   std::map<std::string, std::optional<LeaseRecord>> leases;
   std::map<ProcessKey, std::optional<SuspensionRecord>> suspensions;
+  std::map<std::string, std::optional<QueuedRequest>> queue;
 };
 
 }  // namespace gpukeeper

@@ -58,6 +58,7 @@ Async<> Records::Run() {
       // A merge keeps the entries that have changed again meanwhile.
       unsaved_entries_.leases.merge(entries.leases);
       unsaved_entries_.suspensions.merge(entries.suspensions);
+      unsaved_entries_.queue.merge(entries.queue);
       LOG_IF(ERROR, written != last_result_) << written.error().message;
     }
     LOG_IF(INFO, written && !last_result_) << "The state file can be written again.";
@@ -99,6 +100,16 @@ const SuspensionRecord* Records::suspension(const ProcessKey& process) const {
   return found == journal_.suspensions.end() ? nullptr : &found->second;
 }
 
+const QueuedRequest* Records::queued(const std::string& id) const {
+  // A batch's first lease ends in "-0".
+  for (const std::string& first : {id, id.substr(0, id.rfind('-')) + "-0"}) {
+    const auto found = journal_.queue.find(first);
+    if (found != journal_.queue.end() && std::ranges::contains(found->second.request.ids, id))
+      return &found->second;
+  }
+  return nullptr;
+}
+
 std::vector<const LeaseRecord*> Records::LeasesOn(const std::string& gpu) const {
   std::vector<const LeaseRecord*> leases;
   for (const LeaseRecord& lease : journal_.leases | std::views::values) {
@@ -121,6 +132,22 @@ void Records::Put(const SuspensionRecord& suspension) {
   if (std::exchange(journal_.suspensions[suspension.process], suspension) == suspension) return;
   journal_listeners_.Notify();
   unsaved_entries_.suspensions[suspension.process] = AsStored(suspension);
+  WriteSoon();
+}
+
+void Records::Put(const QueuedRequest& queued) {
+  QueuedRequest& stored = journal_.queue[queued.id()] = queued;
+  stored.request.may_wait = false;
+  unsaved_entries_.queue[stored.id()] = stored;
+  journal_listeners_.Notify();
+  WriteSoon();
+}
+
+void Records::EraseQueued(const std::string& first_id) {
+  const auto erased = journal_.queue.extract(first_id);
+  if (erased.empty()) return;
+  journal_listeners_.Notify();
+  unsaved_entries_.queue[erased.key()].reset();
   WriteSoon();
 }
 

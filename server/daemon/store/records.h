@@ -28,14 +28,18 @@ class Records {
   const DeviceRecord& device(const std::string& uuid) const;
   void Change(const std::function<void(NodeRecord&)>& change);
   const Journal& journal() const { return journal_; }
-  // These three point into it, until that entry is erased. Null if there is none.
+  // These four point into it, until that entry is erased. Null if there is none.
   const LeaseRecord* lease(const std::string& id) const;
   const SuspensionRecord* suspension(const ProcessKey& process) const;
+  // By any of its ids.
+  const QueuedRequest* queued(const std::string& id) const;
   // Oldest first. An empty `gpu` is all of them.
   std::vector<const LeaseRecord*> LeasesOn(const std::string& gpu) const;
   // Changes made without a co_await between them reach the disk together.
   void Put(const LeaseRecord& lease);
   void Put(const SuspensionRecord& suspension);
+  void Put(const QueuedRequest& queued);
+  void EraseQueued(const std::string& first_id);
   void EraseLease(const std::string& id);
   void EraseSuspension(const ProcessKey& process);
 

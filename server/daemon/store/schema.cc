@@ -15,7 +15,7 @@ constexpr int64_t kFirstVersionWithChecksums = 2;
 // change one that has been released. A new table needs a `checksum` column.
 //
 // A process is "PID-START". Times are nanoseconds since 1970, `ttl` is in nanoseconds, and `due` in
-// those of CLOCK_MONOTONIC. A lease without a limit has NULL there.
+// those of CLOCK_MONOTONIC. A lease without a limit has NULL there. Lists have commas between.
 constexpr auto kMigrations = std::to_array<const char*>({
     R"(
 CREATE TABLE devices (uuid TEXT PRIMARY KEY, nvml_index INTEGER, model TEXT NOT NULL,
@@ -43,6 +43,16 @@ CREATE TABLE suspensions (process TEXT PRIMARY KEY, state INTEGER NOT NULL, devi
 ALTER TABLE leases ADD must_fit_again INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE leases ADD limit_bytes INTEGER;
 ALTER TABLE leases ADD has_had_gate INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE leases ADD owner TEXT NOT NULL DEFAULT '';
+ALTER TABLE leases ADD owner_uid INTEGER;
+ALTER TABLE leases ADD by_user INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE leases ADD priority INTEGER NOT NULL DEFAULT 0;
+CREATE TABLE queue (id TEXT PRIMARY KEY, ids TEXT NOT NULL, tokens TEXT NOT NULL,
+  batch_id TEXT NOT NULL, devices TEXT NOT NULL, size_bytes INTEGER NOT NULL, limit_bytes INTEGER,
+  ttl INTEGER NOT NULL, process TEXT, pod_uid TEXT NOT NULL, may_reclaim INTEGER NOT NULL,
+  may_suspend TEXT NOT NULL, owner TEXT NOT NULL, owner_uid INTEGER, by_user INTEGER NOT NULL,
+  priority INTEGER NOT NULL, spread INTEGER NOT NULL, create_time INTEGER NOT NULL,
+  times_passed INTEGER NOT NULL, checksum INTEGER) STRICT;
 ALTER TABLE devices ADD checksum INTEGER;
 ALTER TABLE cordons ADD checksum INTEGER;
 ALTER TABLE faults ADD checksum INTEGER;

@@ -34,7 +34,8 @@ Result<> CreateFile(const std::string& file, const std::string& boot_id,
     GK_TRY(WriteNode(database, contents.node));
     const Journal& journal = contents.journal;
     return WriteJournal(database, {{journal.leases.begin(), journal.leases.end()},
-                                   {journal.suspensions.begin(), journal.suspensions.end()}});
+                                   {journal.suspensions.begin(), journal.suspensions.end()},
+                                   {journal.queue.begin(), journal.queue.end()}});
   }));
   // SQLite would play the journal of a file that was moved away into this one.
   std::ignore = std::rename((file + "-journal").c_str(), (file + "-journal.old").c_str());
@@ -184,7 +185,8 @@ Result<> StateFile::Reopen() {
 }
 
 Result<> StateFile::Write(const std::optional<NodeRecord>& record, const JournalChanges& changes) {
-  if (!record && changes.leases.empty() && changes.suspensions.empty()) return {};
+  if (!record && changes.leases.empty() && changes.suspensions.empty() && changes.queue.empty())
+    return {};
   const Result<> committed = database_->InTransaction([&]() -> Result<> {
     if (record) GK_TRY(WriteNode(*database_, *record));
     return WriteJournal(*database_, changes);
@@ -196,6 +198,7 @@ Result<> StateFile::Write(const std::optional<NodeRecord>& record, const Journal
   if (record) contents_.node = *record;
   ApplyChanges(changes.leases, contents_.journal.leases);
   ApplyChanges(changes.suspensions, contents_.journal.suspensions);
+  ApplyChanges(changes.queue, contents_.journal.queue);
   return {};
 }
 

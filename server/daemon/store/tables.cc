@@ -1,7 +1,10 @@
 #include "server/daemon/store/tables.h"
 
+#include <ranges>
 #include <utility>
 
+#include "absl/strings/str_join.h"
+#include "core/base/text_file.h"
 #include "server/daemon/store/checked_rows.h"
 
 namespace gpukeeper {
@@ -19,7 +22,12 @@ constexpr Table kLeases{
     "leases",
     "id, state, device, size_bytes, ttl, process, pod_uid, token, batch_id, request, create_time, "
     "error_reason, error_message, driver_error, available_bytes, shortfall_bytes, must_fit_again, "
-    "limit_bytes, has_had_gate"};
+    "limit_bytes, has_had_gate, owner, owner_uid, by_user, priority"};
+constexpr Table kQueue{
+    "queue",
+    "id, ids, tokens, batch_id, devices, size_bytes, limit_bytes, ttl, process, pod_uid, "
+    "may_reclaim, may_suspend, owner, owner_uid, by_user, priority, spread, create_time, "
+    "times_passed"};
 constexpr Table kLeaseMembers{"lease_members", "lease, process"};
 constexpr Table kRoomSteps{"room_steps", "lease, position, kind, process, freed_bytes"};
 constexpr Table kSuspensions{
@@ -52,6 +60,25 @@ Result<Enum> EnumIn(const Value& value, Enum last) {
   return Fail(Reason::kStorageFailed, "it is damaged");
 }
 
+Value LimitValue(uint64_t bytes) { return bytes == UINT64_MAX ? Value() : Integer(bytes); }
+
+Value ProcessValue(const Holder& holder) {
+  return holder.process ? Value(holder.process->Format()) : Value();
+}
+
+Result<Holder> HolderIn(const Value& process, const Value& pod_uid) {
+  Holder holder{.pod_uid = TextIn(pod_uid)};
+  if (const std::string text = TextIn(process); !text.empty()) {
+    GK_ASSIGN(holder.process, ProcessKey::Parse(text));
+  }
+  return holder;
+}
+
+std::vector<std::string> ListIn(const Value& value) {
+  const std::string text = TextIn(value);
+  return SplitText(text, ",") | std::ranges::to<std::vector<std::string>>();
+}
+
 Row WithError(Row row, const std::optional<Error>& error) {
   const size_t size = row.size() + kErrorColumns;
   if (error) row.append_range(Row{Integer(error->reason), error->message, error->driver_error});
@@ -72,14 +99,13 @@ std::optional<Error> ErrorIn(const Row& row, size_t first) {
 }
 
 Result<> WriteLease(const Database& database, const LeaseRecord& lease) {
-  const Value process = lease.holder.process ? Value(lease.holder.process->Format()) : Value();
   Row row = WithError({lease.id, Integer(lease.state), lease.gpu, Integer(lease.size_bytes),
-                       lease.ttl.count(), process, lease.holder.pod_uid, lease.token,
-                       lease.batch_id, lease.request, ValueOf(lease.create_time)},
+                       lease.ttl.count(), ProcessValue(lease.holder), lease.holder.pod_uid,
+                       lease.token, lease.batch_id, lease.request, ValueOf(lease.create_time)},
                       lease.error);
-  row.push_back(Integer(lease.must_fit_again));
-  row.push_back(lease.limit_bytes == UINT64_MAX ? Value() : Integer(lease.limit_bytes));
-  row.push_back(Integer(lease.has_had_gate));
+  row.append_range(Row{Integer(lease.must_fit_again), LimitValue(lease.limit_bytes),
+                       Integer(lease.has_had_gate), lease.owner.name, ValueOf(lease.owner.user_id),
+                       Integer(lease.by_user), Integer(lease.priority)});
   GK_TRY(InsertRow(database, kLeases, std::move(row)));
   for (const ProcessKey& member : lease.members)
     GK_TRY(InsertRow(database, kLeaseMembers, {lease.id, member.Format()}));
@@ -98,18 +124,18 @@ Result<LeaseRecord> LeaseIn(const Row& row) {
                     .size_bytes = BytesIn(row[3]),
                     .limit_bytes = NumberIn<uint64_t>(row[17]).value_or(UINT64_MAX),
                     .ttl = std::chrono::nanoseconds(NumberIn(row[4]).value_or(0)),
-                    .holder = {.pod_uid = TextIn(row[6])},
                     .token = TextIn(row[7]),
                     .batch_id = TextIn(row[8]),
                     .request = TextIn(row[9]),
                     .create_time = TimeIn(row[10]),
                     .error = ErrorIn(row, 11),
                     .must_fit_again = NumberIn(row[16]) == 1,
-                    .has_had_gate = NumberIn(row[18]) == 1};
+                    .has_had_gate = NumberIn(row[18]) == 1,
+                    .owner = {TextIn(row[19]), NumberIn<uid_t>(row[20])},
+                    .by_user = NumberIn(row[21]) == 1,
+                    .priority = NumberIn<int32_t>(row[22]).value_or(0)};
   GK_ASSIGN(lease.state, EnumIn(row[1], LeaseRecord::State::kFailed));
-  if (const std::string process = TextIn(row[5]); !process.empty()) {
-    GK_ASSIGN(lease.holder.process, ProcessKey::Parse(process));
-  }
+  GK_ASSIGN(lease.holder, HolderIn(row[5], row[6]));
   return lease;
 }
 
@@ -129,6 +155,45 @@ Result<> LoadLeaseParts(const Database& database, LeaseRecord& lease) {
     GK_ASSIGN(step.process, ProcessKey::Parse(TextIn(row[1])));
   }
   return {};
+}
+
+Result<> WriteQueued(const Database& database, const QueuedRequest& queued) {
+  const LeaseRequest& request = queued.request;
+  return InsertRow(
+      database, kQueue,
+      {queued.id(), absl::StrJoin(request.ids, ","), absl::StrJoin(queued.tokens, ","),
+       request.batch_id, absl::StrJoin(request.devices, ","), Integer(request.size_bytes),
+       LimitValue(request.limit_bytes), request.ttl.count(), ProcessValue(request.holder),
+       request.holder.pod_uid, Integer(request.may_reclaim),
+       absl::StrJoin(request.may_suspend, ",",
+                     [](std::string* out, const ProcessKey& key) { *out += key.Format(); }),
+       request.owner.name, ValueOf(request.owner.user_id), Integer(request.by_user),
+       Integer(request.priority), Integer(request.spread), ValueOf(queued.create_time),
+       Integer(queued.times_passed)});
+}
+
+Result<QueuedRequest> QueuedIn(const Row& row) {
+  QueuedRequest queued{.request = {.ids = ListIn(row[1]),
+                                   .batch_id = TextIn(row[3]),
+                                   .devices = ListIn(row[4]) | std::ranges::to<std::set>(),
+                                   .size_bytes = BytesIn(row[5]),
+                                   .limit_bytes = NumberIn<uint64_t>(row[6]).value_or(UINT64_MAX),
+                                   .ttl = std::chrono::nanoseconds(NumberIn(row[7]).value_or(0)),
+                                   .may_reclaim = NumberIn(row[10]) == 1,
+                                   .owner = {TextIn(row[12]), NumberIn<uid_t>(row[13])},
+                                   .by_user = NumberIn(row[14]) == 1,
+                                   .priority = NumberIn<int32_t>(row[15]).value_or(0),
+                                   .spread = NumberIn(row[16]) == 1},
+                       .tokens = ListIn(row[2]),
+                       .create_time = TimeIn(row[17]),
+                       .times_passed = NumberIn<uint32_t>(row[18]).value_or(0)};
+  if (queued.tokens.empty() || queued.tokens.size() != queued.request.ids.size())
+    return Fail(Reason::kStorageFailed, "it is damaged");
+  GK_ASSIGN(queued.request.holder, HolderIn(row[8], row[9]));
+  for (const std::string& process : ListIn(row[11])) {
+    GK_ASSIGN(queued.request.may_suspend.emplace_back(), ProcessKey::Parse(process));
+  }
+  return queued;
 }
 
 Result<> WriteSuspension(const Database& database, const SuspensionRecord& suspension) {
@@ -208,7 +273,8 @@ Result<> EnterBoot(const Database& database, const std::string& boot_id) {
   if (!same.empty()) return {};
   GK_TRY(
       database.RunScript("DELETE FROM boot; DELETE FROM suspensions; DELETE FROM lease_members; "
-                         "UPDATE leases SET process = NULL"));
+                         "UPDATE leases SET process = NULL; "
+                         "UPDATE queue SET process = NULL, may_suspend = ''"));
   GK_TRY(RewriteChecksums(database));
   return InsertRow(database, kBoot, {boot_id});
 }
@@ -226,6 +292,11 @@ Result<Journal> LoadJournal(const Database& database) {
     GK_ASSIGN(const SuspensionRecord suspension, SuspensionIn(row));
     journal.suspensions[suspension.process] = suspension;
   }
+  GK_ASSIGN(const auto queue, SelectRows(database, kQueue));
+  for (const Row& row : queue) {
+    GK_ASSIGN(const QueuedRequest queued, QueuedIn(row));
+    journal.queue[queued.id()] = queued;
+  }
   return journal;
 }
 
@@ -237,6 +308,10 @@ Result<> WriteJournal(const Database& database, const JournalChanges& changes) {
   for (const auto& [process, suspension] : changes.suspensions) {
     GK_TRY(database.Run("DELETE FROM suspensions WHERE process = ?", {process.Format()}));
     if (suspension) GK_TRY(WriteSuspension(database, *suspension));
+  }
+  for (const auto& [id, queued] : changes.queue) {
+    GK_TRY(database.Run("DELETE FROM queue WHERE id = ?", {id}));
+    if (queued) GK_TRY(WriteQueued(database, *queued));
   }
   return {};
 }

@@ -2,7 +2,7 @@
 #include <optional>
 
 #include "core/executor/suspension_mark.h"
-#include "server/daemon/memory/lease_request.h"
+#include "server/daemon/store/record_types.h"
 #include "server/daemon/store/state_file.h"
 #include "tests/support/fake_root.h"
 #include "tests/support/result_matchers.h"

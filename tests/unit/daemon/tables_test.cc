@@ -17,7 +17,7 @@ TEST(Router, TakesRolesFromTheProtosAndMissesNoHandler) {
   const Method& read = router.MethodOf(v1::GetProcessRequest::default_instance());
   const Method& change = router.MethodOf(v1::SuspendProcessRequest::default_instance());
   EXPECT_EQ(std::pair(read.required_role, read.is_change), std::pair(Role::kViewer, false));
-  EXPECT_EQ(std::pair(change.required_role, change.is_change), std::pair(Role::kScheduler, true));
+  EXPECT_EQ(std::pair(change.required_role, change.is_change), std::pair(Role::kUser, true));
   EXPECT_TRUE(FailsWith(router.CheckComplete(), Reason::kInternal, "ListProcesses"));
 }
 

@@ -51,7 +51,8 @@ class Client {
   GPUKEEPER_INTERNAL_METHODS(GPUKEEPER_DECLARE)
 #undef GPUKEEPER_DECLARE
 
-  // WatchDevices and WatchEvents return at once, and call the observer while the result lives:
+  // The watches of devices, events and leases return at once, and call the observer while the
+  // result lives:
   //   Watch WatchDevices(const v1::WatchDevicesRequest&, const Observer<v1::WatchDevicesResponse>&,
   //                      const CallOptions& = {});
   // They reconnect for as long as it takes, and events resume where they stopped. The options'

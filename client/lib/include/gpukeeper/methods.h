@@ -69,7 +69,8 @@
 // The streams, as X(service, method). Each sends v1::<method>Response.
 #define GPUKEEPER_INTERNAL_STREAMS(X)     \
   X(DeviceService, WatchDevices) \
-  X(DeviceService, WatchEvents)
+  X(DeviceService, WatchEvents)  \
+  X(LeaseService,  WatchLeases)
 // clang-format on
 
 #endif  // GPUKEEPER_CLIENT_LIB_INCLUDE_GPUKEEPER_METHODS_H_

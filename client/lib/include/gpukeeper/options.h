@@ -52,8 +52,8 @@ struct CallOptions {
 };
 
 // $GPUKEEPER_SERVER, or else the socket in $GPUKEEPER_RUNTIME_DIR. With neither set, the first that
-// this user can connect to of /tmp/gpukeeper-$UID/api.sock, where ./run serves, and
-// /run/gpukeeper/api.sock. Otherwise 127.0.0.1:9470.
+// this user can connect to of /tmp/gpukeeper-$UID/api.sock, where ./run serves,
+// /run/gpukeeper/api.sock and /run/gpukeeper/user.sock. Otherwise 127.0.0.1:9470.
 std::string DefaultAddress();
 
 // The path on which the daemon at `address` serves agents. Empty unless that is a socket's address.

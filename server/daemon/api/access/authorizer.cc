@@ -1,5 +1,7 @@
 #include "server/daemon/api/access/authorizer.h"
 
+#include "absl/strings/ascii.h"
+
 namespace gpukeeper {
 namespace {
 
@@ -12,6 +14,19 @@ Caller Principal::AsCaller(std::string_view address, std::string_view user_agent
           Printable(user_agent, kMaxCallerTextBytes), identity};
 }
 
+Authorizer Authorizer::Socket(Owner daemons_user) {
+  Authorizer authorizer(Role::kAdmin, "", nullptr);
+  authorizer.owner_ = std::move(daemons_user);
+  return authorizer;
+}
+
+Authorizer Authorizer::Users(const UserDirectory& users, const std::string& admin_address) {
+  Authorizer authorizer(std::nullopt, std::format("An admin can call it on {}.", admin_address),
+                        nullptr);
+  authorizer.users_ = &users;
+  return authorizer;
+}
+
 Authorizer Authorizer::Plaintext(const std::string& admin_address) {
   return {Role::kViewer, std::format("Call it on {} instead.", admin_address), nullptr};
 }
@@ -21,10 +36,17 @@ Authorizer Authorizer::Tls(AccessFiles& files) {
           "Use another certificate, or give its name that role in the daemon's policy.", &files};
 }
 
-Principal Authorizer::Identify(const CertificateNames& names) const {
-  if (files_ == nullptr) return {role_};
-  if (const std::optional<Policy::Grant> grant = files_->policy()->Find(names))
-    return {grant->role, Printable(grant->name, kMaxCallerTextBytes)};
+Principal Authorizer::Identify(const CertificateNames& names, std::optional<uid_t> user_id) const {
+  if (users_ != nullptr && user_id) {
+    const Owner user = users_->Find(*user_id).owner;
+    return {Role::kUser, user.name, user};
+  }
+  if (files_ == nullptr) return {role_, "", owner_};
+  if (const std::optional<Policy::Grant> grant = files_->policy()->Find(names)) {
+    const std::string name = Printable(grant->name, kMaxCallerTextBytes);
+    // Letter case means nothing in a DNS name.
+    return {grant->role, name, {name.contains("://") ? name : absl::AsciiStrToLower(name)}};
+  }
   const std::vector<std::string>& shown = names.uris.empty() ? names.dns : names.uris;
   return {std::nullopt, shown.empty() ? "" : Printable(shown[0], kMaxCallerTextBytes)};
 }
@@ -38,7 +60,7 @@ Result<> Authorizer::Authorize(const Principal& principal, std::string_view what
                 NameOf(required));
   }
   return Fail(Reason::kRoleRequired, "{} needs the {} role, and {} has {}. {}", what,
-              NameOf(required), files_ != nullptr ? principal.identity : "this connection",
+              NameOf(required), principal.identity.empty() ? "this connection" : principal.identity,
               principal.role ? NameOf(*principal.role) : "none", cure_);
 }
 

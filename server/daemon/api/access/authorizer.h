@@ -5,6 +5,7 @@
 #include <string>
 
 #include "server/daemon/api/access/access_files.h"
+#include "server/daemon/jobs/user_directory.h"
 #include "server/daemon/observe/event_log.h"
 
 namespace gpukeeper {
@@ -12,8 +13,10 @@ namespace gpukeeper {
 // Who is calling.
 struct Principal {
   std::optional<Role> role;
-  // The name in its certificate that has the role, or else the first.
+  // The name in its certificate that has the role, or else the first. On user.sock, the user.
   std::string identity;
+  // Of the leases that it makes.
+  Owner owner;
 
   Caller AsCaller(std::string_view address, std::string_view user_agent) const;
 };
@@ -22,14 +25,17 @@ struct Principal {
 class Authorizer {
  public:
   // Its file mode guards it.
-  static Authorizer Socket() { return {Role::kAdmin, "", nullptr}; }
+  static Authorizer Socket(Owner daemons_user);
+  static Authorizer Users(const UserDirectory& users, const std::string& admin_address);
   static Authorizer Plaintext(const std::string& admin_address);
   static Authorizer Tls(AccessFiles& files);
 
   // Null without TLS.
   AccessFiles* files() const { return files_; }
+  bool knows_users() const { return users_ != nullptr; }
 
-  Principal Identify(const CertificateNames& names) const;
+  // `user_id` is for a caller on user.sock.
+  Principal Identify(const CertificateNames& names, std::optional<uid_t> user_id = {}) const;
   // Fails with kRoleRequired.
   Result<> Authorize(const Principal& principal, std::string_view what, Role required) const;
 
@@ -40,6 +46,8 @@ class Authorizer {
   std::optional<Role> role_;
   std::string cure_;
   AccessFiles* files_;
+  const UserDirectory* users_ = nullptr;
+  Owner owner_;
 };
 
 }  // namespace gpukeeper

@@ -57,7 +57,7 @@ Result<Policy::Rule> Policy::ParseRule(const std::vector<std::string_view>& word
   const std::string word = absl::AsciiStrToLower(words[0]);
   const auto* role = std::ranges::find(kRoleNames, word);
   if (role == kRoleNames.end() && word != "none") {
-    return Fail(Reason::kInvalidArgument, "{} is not viewer, scheduler, admin or none.",
+    return Fail(Reason::kInvalidArgument, "{} is not viewer, user, scheduler, admin or none.",
                 Quoted(words[0]));
   }
   if (words.size() != 2)

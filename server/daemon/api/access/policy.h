@@ -14,10 +14,10 @@
 namespace gpukeeper {
 
 // Each role may do all that the ones before it may.
-enum class Role { kViewer, kScheduler, kAdmin };
+enum class Role { kViewer, kUser, kScheduler, kAdmin };
 
 inline constexpr auto kRoleNames =
-    std::to_array<std::string_view>({"viewer", "scheduler", "admin"});
+    std::to_array<std::string_view>({"viewer", "user", "scheduler", "admin"});
 
 inline std::string_view NameOf(Role role) { return kRoleNames.at(std::to_underlying(role)); }
 

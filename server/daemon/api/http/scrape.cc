@@ -7,6 +7,7 @@
 #include "common/version.h"
 #include "prometheus/text_serializer.h"
 #include "server/daemon/memory/enforcement.h"
+#include "server/daemon/memory/lease_table.h"
 
 namespace gpukeeper {
 namespace {
@@ -63,6 +64,12 @@ void AddNode(MetricSet& metrics, const MetricSources& sources) {
                 {{"device", key.first}, {"xid", std::to_string(key.second)}}, count);
 }
 
+void AddRejected(MetricSet& metrics, const char* config, const WatchedFiles& files) {
+  metrics.Add("config_rejected",
+              "Whether an edit is bad, so that the version before it is in force.",
+              {{"config", config}}, files.rejected());
+}
+
 void AddAccess(MetricSet& metrics, AccessFiles& access) {
   const std::shared_ptr<const TlsIdentity> identity = access.identity();
   for (const auto& [file, expiry] : {std::pair("tls.crt", identity->expiry()),
@@ -70,12 +77,8 @@ void AddAccess(MetricSet& metrics, AccessFiles& access) {
     metrics.Add("certificate_expiry_timestamp_seconds", "When a certificate in force expires.",
                 {{"file", file}}, expiry.time_since_epoch().count());
   }
-  for (const auto& [config, files] :
-       {std::pair("tls", &access.tls_files()), std::pair("policy", &access.policy_file())}) {
-    metrics.Add("config_rejected",
-                "Whether an edit is bad, so that the version before it is in force.",
-                {{"config", config}}, files->rejected());
-  }
+  AddRejected(metrics, "tls", access.tls_files());
+  AddRejected(metrics, "policy", access.policy_file());
 }
 
 void AddHealth(MetricSet& metrics, const DeviceStatus& device) {
@@ -157,12 +160,15 @@ void AddTelemetry(MetricSet& metrics, const DeviceStatus& device, const nvml::Te
 }
 
 void AddLeases(MetricSet& metrics, const DeviceStatus& device, const Records& records) {
-  constexpr std::array kLeaseStates = {"pending", "held", "claimed", "failed"};
+  constexpr std::array kLeaseStates = {"pending", "held", "claimed", "failed", "suspended"};
   for (size_t state = 0; state < kLeaseStates.size(); ++state) {
     size_t count = 0;
     uint64_t bytes = 0;
     for (const LeaseRecord* lease : records.LeasesOn(device.id)) {
-      if (lease->tentative || lease->state != static_cast<LeaseRecord::State>(state)) continue;
+      const size_t its_state = IsHolderSuspended(*lease, records)
+                                   ? kLeaseStates.size() - 1
+                                   : std::to_underlying(lease->state);
+      if (lease->tentative || its_state != state) continue;
       ++count;
       bytes += lease->size_bytes;
     }
@@ -187,6 +193,53 @@ void AddLease(MetricSet& metrics, const LeaseRecord& lease, const Holds& holds) 
   metrics.Add("lease_delayed_allocations_total",
               "Allocations that waited for memory that another had taken.", labels,
               enforcement.waits);
+}
+
+void AddOwners(MetricSet& metrics, const DeviceStatus& device, const MetricSources& sources) {
+  std::map<std::string, uint64_t> leased;
+  for (const LeaseRecord* lease : sources.records.LeasesOn(device.id)) {
+    if (!lease->tentative && lease->state != LeaseRecord::State::kFailed &&
+        !IsHolderSuspended(*lease, sources.records))
+      leased[lease->owner.name] += lease->size_bytes;
+  }
+  for (const auto& [owner, bytes] : leased)
+    metrics.Add("owner_leased_bytes", "The sizes of an owner's leases on a device.",
+                Of(device, "owner", owner), bytes);
+  if (!device.processes) return;
+  std::map<std::string, uint64_t> used;
+  for (const auto& [pid, use] : *device.processes) {
+    const ProcessIdentity* process = sources.tracker.Find(device.id, pid);
+    if (process != nullptr && process->user_id && use.bytes)
+      used[process->user.empty() ? std::to_string(*process->user_id) : process->user] += *use.bytes;
+  }
+  for (const auto& [owner, bytes] : used)
+    metrics.Add("owner_used_bytes", "Memory that a Unix user's processes have on a device.",
+                Of(device, "owner", owner), bytes);
+}
+
+void AddQueue(MetricSet& metrics, const Journal& journal) {
+  struct Waiting {
+    size_t requests = 0;
+    uint64_t bytes = 0;
+    WallTime since = WallTime::max();
+  };
+  std::map<std::string, Waiting> owners;
+  for (const QueuedRequest& queued : journal.queue | std::views::values) {
+    Waiting& waiting = owners[queued.request.owner.name];
+    ++waiting.requests;
+    waiting.bytes += queued.request.total_bytes();
+    waiting.since = std::min(waiting.since, queued.create_time);
+  }
+  metrics.Add("queue_length", "Requests in the queue.", {}, journal.queue.size());
+  for (const auto& [owner, waiting] : owners) {
+    const Labels labels = {{"owner", owner}};
+    metrics.Add("owner_queued_requests", "An owner's requests in the queue.", labels,
+                waiting.requests);
+    metrics.Add("owner_queued_bytes", "What an owner waits for.", labels, waiting.bytes);
+    metrics.Add(
+        "owner_queued_age_seconds", "How long an owner's oldest request has waited.", labels,
+        std::chrono::duration<double>(std::chrono::system_clock::now() - waiting.since).count());
+  }
 }
 
 void AddSuspension(MetricSet& metrics, const SuspensionRecord& suspension) {
@@ -233,10 +286,13 @@ std::string Scrape(const MetricSources& sources) {
   MetricSet metrics;
   AddNode(metrics, sources);
   if (sources.access != nullptr) AddAccess(metrics, *sources.access);
+  if (sources.quota_file != nullptr) AddRejected(metrics, "quotas", *sources.quota_file);
+  AddQueue(metrics, sources.records.journal());
   for (const DeviceStatus* device : sources.sampler.Statuses()) {
     AddHealth(metrics, *device);
     AddMemory(metrics, *device);
     AddLeases(metrics, *device, sources.records);
+    AddOwners(metrics, *device, sources);
     if (device->telemetry) AddTelemetry(metrics, *device, device->telemetry->value);
     if (device->processes) AddPods(metrics, *device, sources.tracker);
   }

@@ -21,6 +21,8 @@ struct MetricSources {
   const Counters& counters;
   // Null without TLS.
   AccessFiles* access;
+  // Null without --quotas.
+  const WatchedFiles* quota_file;
 };
 
 // Prometheus's text format. All but the counters is made anew from what is known now, so a series

@@ -5,6 +5,7 @@
 #include "core/base/bytes.h"
 #include "server/daemon/api/rpc/status.h"
 #include "server/daemon/api/rpc/tls_credentials.h"
+#include "server/daemon/api/rpc/user_socket.h"
 
 namespace gpukeeper {
 namespace {
@@ -12,11 +13,13 @@ namespace {
 using google::protobuf::Message;
 
 Caller CallerOf(const Principal& principal, const grpc::CallbackServerContext& context) {
-  const std::string peer = context.peer();
+  std::string address = context.peer();
+  if (address.starts_with("unix"))
+    address = principal.role == Role::kUser ? "user.sock" : "api.sock";
   const auto& metadata = context.client_metadata();
   const auto agent = metadata.find("user-agent");
   return principal.AsCaller(
-      peer.starts_with("unix:") ? "api.sock" : peer,
+      address,
       agent == metadata.end() ? "" : std::string_view(agent->second.data(), agent->second.size()));
 }
 
@@ -85,7 +88,8 @@ Result<std::unique_ptr<Dispatcher::AdmittedCall>> Dispatcher::Admit(
     const grpc::ByteBuffer& request) {
   CertificateNames names;
   if (authorizer_.files() != nullptr) names = NamesIn(*context.auth_context());
-  const Principal principal = authorizer_.Identify(names);
+  const Principal principal = authorizer_.Identify(
+      names, authorizer_.knows_users() ? UserSocket::UserOf(context.peer()) : std::nullopt);
   if (const Result<> allowed = authorizer_.Authorize(principal, method.name, method.required_role);
       !allowed) {
     // The audit line names the target only if that is cheap to find.
@@ -96,27 +100,42 @@ Result<std::unique_ptr<Dispatcher::AdmittedCall>> Dispatcher::Admit(
   }
   auto admitted = std::make_unique<AdmittedCall>(
       AdmittedCall{.method = &method,
-                   .call = {DeadlineOf(context), method.required_role == Role::kViewer},
+                   .call = {DeadlineOf(context), method.required_role == Role::kViewer,
+                            principal.owner, principal.role == Role::kUser},
                    .names = std::move(names),
                    .role = principal.role.value_or(Role::kViewer)});
-  if (admitted->role > Role::kViewer && on_privileged_peer_) on_privileged_peer_(context.peer());
+  if (admitted->role > Role::kUser && on_privileged_peer_) on_privileged_peer_(context.peer());
   if (method.is_change || method.stream) admitted->caller = CallerOf(principal, context);
-  GK_ASSIGN(admitted->counted, Count(admitted->role, method));
+  GK_ASSIGN(admitted->counted, Count(*admitted));
   GK_ASSIGN(admitted->request, ParseRequest(method, request, method.max_request_bytes));
   return admitted;
 }
 
-Result<Cleanup> Dispatcher::Count(Role role, const Method& method) {
-  static constexpr auto kLimits = std::to_array<std::pair<std::string_view, int>>(
-      {{"reads", 1024}, {"changes", 1024}, {"streams", 4096}});
-  const size_t kind = method.stream ? 2 : static_cast<size_t>(method.is_change);
-  const auto [calls, limit] = kLimits.at(kind);
-  std::atomic<int>& running = running_.at(std::to_underlying(role)).at(kind);
-  Cleanup leave([&running] { --running; });
-  if (++running <= limit) return leave;
-  return Fail(Reason::kBusy,
-              "The daemon is already running {} {} for the {} role. Try again later.", limit, calls,
-              NameOf(role));
+Result<Cleanup> Dispatcher::Count(const AdmittedCall& admitted) {
+  struct Limit {
+    std::string_view calls;
+    int for_a_role;
+    int for_a_user;
+  };
+  static constexpr auto kLimits =
+      std::to_array<Limit>({{"reads", 1024, 256}, {"changes", 1024, 64}, {"streams", 4096, 512}});
+  const Call& call = admitted.call;
+  const size_t kind = admitted.method->stream ? 2 : static_cast<size_t>(admitted.method->is_change);
+  const int limit = call.is_user ? kLimits.at(kind).for_a_user : kLimits.at(kind).for_a_role;
+  const std::scoped_lock lock(running_mutex_);
+  const auto running =
+      running_.try_emplace({admitted.role, call.is_user ? call.caller.Key() : "", kind}).first;
+  if (running->second >= limit) {
+    return Fail(
+        Reason::kBusy, "The daemon is already running {} {} for {}. Try again later.", limit,
+        kLimits.at(kind).calls,
+        call.is_user ? call.caller.name : std::format("the {} role", NameOf(admitted.role)));
+  }
+  ++running->second;
+  return Cleanup([this, running] {
+    const std::scoped_lock ending(running_mutex_);
+    if (--running->second == 0) running_.erase(running);
+  });
 }
 
 void Dispatcher::Schedule(std::unique_ptr<AdmittedCall> admitted, std::shared_ptr<Reply> reply) {

@@ -2,9 +2,11 @@
 #define GPUKEEPER_SERVER_DAEMON_API_RPC_DISPATCHER_H_
 
 #include <array>
-#include <atomic>
 #include <functional>
+#include <map>
 #include <memory>
+#include <mutex>
+#include <tuple>
 
 #include "grpcpp/server_context.h"
 #include "server/daemon/api/access/authorizer.h"
@@ -34,7 +36,8 @@ class Dispatcher {
         recorder_(&recorder),
         on_privileged_peer_(std::move(on_privileged_peer)),
         replies_{&counters},
-        reads_{LowPriorityQueue(loop), LowPriorityQueue(loop), LowPriorityQueue(loop)} {}
+        reads_{LowPriorityQueue(loop), LowPriorityQueue(loop), LowPriorityQueue(loop),
+               LowPriorityQueue(loop)} {}
 
   grpc::ServerUnaryReactor* StartUnary(const Method& method, grpc::CallbackServerContext& context,
                                        const grpc::ByteBuffer& request, grpc::ByteBuffer& response);
@@ -63,7 +66,7 @@ class Dispatcher {
                                               const grpc::CallbackServerContext& context,
                                               const grpc::ByteBuffer& request);
   // The call counts against its limit while the result lives. Fails with kBusy.
-  Result<Cleanup> Count(Role role, const Method& method);
+  Result<Cleanup> Count(const AdmittedCall& admitted);
   void Schedule(std::unique_ptr<AdmittedCall> admitted, std::shared_ptr<Reply> reply);
   Async<> RunUnary(const AdmittedCall& admitted, std::shared_ptr<Reply> reply);
   Async<Method::Response> RunChange(const AdmittedCall& admitted);
@@ -77,8 +80,10 @@ class Dispatcher {
   const ChangeRecorder* recorder_;
   OnPrivilegedPeer on_privileged_peer_;
   Reply::Shared replies_;
-  // Calls under way, by role and kind, so that a flood of one leaves room for the others.
-  std::array<std::array<std::atomic<int>, 3>, kRoleNames.size()> running_{};
+  // Guards `running_`.
+  std::mutex running_mutex_;
+  // Calls under way, by role, user and kind, so that a flood of one leaves room for the others.
+  std::map<std::tuple<Role, std::string, size_t>, int> running_;
   // By role. Changes and the daemon's own work go before these.
   std::array<LowPriorityQueue, kRoleNames.size()> reads_;
   // Only the loop uses these two.

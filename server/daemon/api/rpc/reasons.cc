@@ -27,6 +27,7 @@ PublicReason Publicly(Reason reason) {
     case Reason::kOutOfMemory:          return {"OUT_OF_MEMORY",           Code::kResourceExhausted};
     case Reason::kQuotaExceeded:        return {"QUOTA_EXCEEDED",          Code::kResourceExhausted};
     case Reason::kRoleRequired:         return {"ROLE_REQUIRED",           Code::kPermissionDenied};
+    case Reason::kNotOwner:             return {"NOT_OWNER",               Code::kPermissionDenied};
     case Reason::kDeadlineExceeded:     return {"DEADLINE_EXCEEDED",       Code::kDeadlineExceeded};
     case Reason::kBusy:                 return {"BUSY",                    Code::kUnavailable};
     case Reason::kShuttingDown:         return {"SHUTTING_DOWN",           Code::kUnavailable};

@@ -46,6 +46,7 @@ Method& Router::MethodOf(const Method::Request& request_prototype) {
   method.name = std::format("{}/{}", rpc->service()->name(), rpc->name());
   method.path = std::format("/{}/{}", method.service, rpc->name());
   if (DeclaredRole(*rpc) == v1::VIEWER) method.required_role = Role::kViewer;
+  if (DeclaredRole(*rpc) == v1::USER) method.required_role = Role::kUser;
   if (DeclaredRole(*rpc) == v1::SCHEDULER) method.required_role = Role::kScheduler;
   method.is_change = request.FindFieldByName("reason") != nullptr;
   method.max_request_bytes = MaxRequestBytes(request);

@@ -10,6 +10,7 @@
 #include "server/daemon/api/access/policy.h"
 #include "server/daemon/api/rpc/stream_writer.h"
 #include "server/daemon/runtime/async.h"
+#include "server/daemon/store/record_types.h"
 
 namespace gpukeeper {
 
@@ -18,6 +19,9 @@ struct Call {
   Deadline deadline;
   // Whether a viewer may call the method. Such calls keep no context alive.
   bool only_looks;
+  Owner caller;
+  // Whether the caller has the role user, and so may act only on what it owns.
+  bool is_user = false;
 };
 
 // One RPC: what its proto declares, and the code that answers it.

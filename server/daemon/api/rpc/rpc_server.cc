@@ -21,9 +21,10 @@ constexpr std::chrono::seconds kShutdownGrace{1};
 constexpr size_t kMaxRpcConnections = 4096;
 
 // docs/api.md states these.
-void SetLimits(grpc::ServerBuilder& builder) {
-  builder.SetMaxReceiveMessageSize(4 * kMiB);
-  builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, 8192);
+void SetLimits(grpc::ServerBuilder& builder, int max_message_bytes = 4 * kMiB,
+               int max_streams = 8192) {
+  builder.SetMaxReceiveMessageSize(max_message_bytes);
+  builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, max_streams);
   builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, 10'000);
   // The threads are reflection's, which takes one for each call.
   builder.SetResourceQuota(grpc::ResourceQuota().Resize(512 * kMiB).SetMaxThreads(64));
@@ -76,6 +77,7 @@ RpcServer::RpcServer(Loop& loop, const Router& router, const Authorizer& authori
 
 Result<> RpcServer::ServeSocket(const std::filesystem::path& path) {
   grpc::ServerBuilder builder;
+  SetLimits(builder);
   builder.AddChannelArgument(GRPC_ARG_MAX_ALLOWED_INCOMING_CONNECTIONS, kMaxRpcConnections);
   builder.AddListeningPort("unix://" + path.string(), grpc::InsecureServerCredentials());
   // The socket is its owner's alone from the moment that it exists.
@@ -88,10 +90,20 @@ Result<> RpcServer::ServeSocket(const std::filesystem::path& path) {
               path.native());
 }
 
+Result<> RpcServer::ServeUsers(UserSocket& socket, const std::filesystem::path& path) {
+  grpc::ServerBuilder builder;
+  // So low that all of one user's connections cannot fill the buffers that users share.
+  SetLimits(builder, 8 * kKiB, 64);
+  builder.experimental().AddPassiveListener(grpc::InsecureServerCredentials(), acceptor_);
+  if (!Build(builder)) return Fail(Reason::kInternal, "gRPC could not start a server.");
+  return socket.Listen(path, std::bind_front(&RpcServer::Accept, this));
+}
+
 Result<uint16_t> RpcServer::ServePort(const std::string& host, uint16_t port,
                                       std::chrono::milliseconds max_connection_age) {
   GK_ASSIGN(listener_, Listener::Bind({host, port, "--listen", kMaxRpcConnections}));
   grpc::ServerBuilder builder;
+  SetLimits(builder);
   std::shared_ptr<grpc::ServerCredentials> credentials = grpc::InsecureServerCredentials();
   if (authorizer_.files() != nullptr) {
     GK_ASSIGN(tls_, TlsCredentials::Create(authorizer_, *audit_));
@@ -104,8 +116,7 @@ Result<uint16_t> RpcServer::ServePort(const std::string& host, uint16_t port,
   if (!Build(builder)) return Fail(Reason::kInternal, "gRPC could not start a server.");
   listener_->Start([this](int socket, const RemoteAddress& /*peer*/) {
     fcntl(socket, F_SETFL, O_NONBLOCK);
-    const absl::Status taken = acceptor_->AcceptConnectedFd(socket);
-    LOG_IF_EVERY_N_SEC(ERROR, !taken.ok(), 60) << "gRPC refuses a connection: " << taken;
+    Accept(socket);
   });
   return listener_->port();
 }
@@ -125,7 +136,6 @@ void RpcServer::Shutdown() {
 }
 
 bool RpcServer::Build(grpc::ServerBuilder& builder) {
-  SetLimits(builder);
   for (const Method& method : router_->methods() | std::views::values) {
     std::unique_ptr<grpc::Service>& service = services_[method.service];
     if (service) continue;
@@ -135,6 +145,11 @@ bool RpcServer::Build(grpc::ServerBuilder& builder) {
   server_ = builder.BuildAndStart();
   if (server_) SetServing(false);
   return server_ != nullptr;
+}
+
+void RpcServer::Accept(int socket) {
+  const absl::Status taken = acceptor_->AcceptConnectedFd(socket);
+  LOG_IF_EVERY_N_SEC(ERROR, !taken.ok(), 60) << "gRPC refuses a connection: " << taken;
 }
 
 // gRPC names a peer as in "ipv4:10.0.0.1:443" or "ipv6:%5B::1%5D:443".

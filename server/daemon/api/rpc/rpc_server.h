@@ -14,6 +14,7 @@
 #include "grpcpp/server_builder.h"
 #include "server/daemon/api/rpc/dispatcher.h"
 #include "server/daemon/api/rpc/tls_credentials.h"
+#include "server/daemon/api/rpc/user_socket.h"
 
 namespace gpukeeper {
 
@@ -24,8 +25,10 @@ class RpcServer {
   RpcServer(Loop& loop, const Router& router, const Authorizer& authorizer, AuditLog& audit,
             Counters& counters, const ChangeRecorder& recorder);
 
-  // Call one of these two, once. Only the socket's owner can use it.
+  // Call one of these three, once. Only the socket's owner can use it.
   Result<> ServeSocket(const std::filesystem::path& path);
+  // `socket` hands over the connections.
+  Result<> ServeUsers(UserSocket& socket, const std::filesystem::path& path);
   // With TLS, a client must connect again after `max_connection_age`, and so show its certificate
   // again. Returns the port.
   Result<uint16_t> ServePort(const std::string& host, uint16_t port,
@@ -40,6 +43,7 @@ class RpcServer {
 
  private:
   bool Build(grpc::ServerBuilder& builder);
+  void Accept(int socket);
   void Protect(const std::string& peer) const;
 
   const Router* router_;

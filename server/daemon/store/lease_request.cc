@@ -1,5 +1,3 @@
-#include "server/daemon/memory/lease_request.h"
-
 #include <sys/random.h>
 
 #include <array>
@@ -7,6 +5,7 @@
 #include <string>
 
 #include "absl/strings/str_join.h"
+#include "server/daemon/store/record_types.h"
 
 namespace gpukeeper {
 
@@ -16,21 +15,37 @@ std::string LeaseRequest::Fingerprint() const {
       ttl.count(), holder.process ? holder.process->Format() : "", holder.pod_uid, may_reclaim);
   for (const ProcessKey& process : may_suspend) text += " " + process.Format();
   if (limit_bytes != size_bytes) text += std::format(" limit {}", limit_bytes);
+  if (priority != 0) text += std::format(" priority {}", priority);
+  if (spread) text += " spread";
+  // A repeat returns the token, which no other user may see.
+  if (by_user) text += " by " + owner.Key();
   return text;
 }
 
-Result<LeaseRecord> LeaseRequest::Draft(const std::string& id, WallTime now) const {
-  std::array<uint64_t, 2> secret{};
-  if (getentropy(secret.data(), sizeof secret) != 0) return FailWithErrno("make a lease's token");
+Result<std::vector<std::string>> LeaseRequest::NewTokens() const {
+  std::vector<std::string> tokens(ids.size());
+  for (std::string& token : tokens) {
+    std::array<uint64_t, 2> secret{};
+    if (getentropy(secret.data(), sizeof secret) != 0) return FailWithErrno("make a lease's token");
+    token = std::format("{:016x}{:016x}", secret[0], secret[1]);
+  }
+  return tokens;
+}
+
+LeaseRecord LeaseRequest::Draft(const std::string& id, const std::string& token,
+                                WallTime now) const {
   return LeaseRecord{.id = id,
                      .size_bytes = size_bytes,
                      .limit_bytes = limit_bytes,
                      .ttl = ttl,
                      .holder = holder,
-                     .token = std::format("{:016x}{:016x}", secret[0], secret[1]),
+                     .token = token,
                      .batch_id = batch_id,
                      .request = Fingerprint(),
                      .create_time = now,
+                     .owner = owner,
+                     .by_user = by_user,
+                     .priority = priority,
                      .tentative = true};
 }
 
