@@ -77,6 +77,7 @@ void AddHealthCommands(const Command& program);
 void AddProcessCommands(const Command& program);
 void AddSuspensionCommands(const Command& program);
 void AddLeaseCommands(const Command& program);
+void AddUsageCommand(const Command& program);
 void AddContextCommands(const Command& program);
 void AddLimitsCommands(const Command& program);
 void AddPoolCommands(const Command& program);

@@ -27,6 +27,7 @@ Cell UseOf(const v1::Lease& lease) {
 }
 
 std::string HolderOf(const v1::Lease& lease) {
+  if (!lease.pod().empty()) return "pod " + lease.pod();
   if (!lease.holder().pod_uid().empty()) return "pod " + lease.holder().pod_uid();
   // Its own processes come first, since `suspend` takes no launcher that only started them.
   if (!lease.processes().empty()) return PidIn(lease.processes(lease.processes_size() - 1));
@@ -75,7 +76,6 @@ std::vector<std::string> QueueHeadings() {
 
 std::vector<Row> QueueRows(const v1::ListLeasesResponse& list,
                            const std::function<std::string(const std::string&)>& gpu_label) {
-  using google::protobuf::util::TimeUtil;
   std::map<std::string, size_t> batch_sizes;
   for (const v1::Lease& lease : list.leases()) ++batch_sizes[lease.batch_id()];
   std::vector<Row> rows;
@@ -88,13 +88,12 @@ std::vector<Row> QueueRows(const v1::ListLeasesResponse& list,
     const std::string gpus =
         absl::StrJoin(place.devices(), ",",
                       [&](std::string* out, const std::string& name) { *out += gpu_label(name); });
-    const std::chrono::seconds waited(
-        std::max<int64_t>(0, (TimeUtil::GetCurrentTime() - lease.create_time()).seconds()));
     rows.push_back(
         {std::to_string(place.position()), IdOf(lease.name()), OrDash(lease.owner()),
          std::to_string(lease.priority()),
          (count > 1 ? std::format("{} x ", count) : "") + FormatBytes(lease.size_bytes()),
-         gpus.empty() ? "any" : gpus, FormatDuration(waited), place.reason()});
+         gpus.empty() ? "any" : gpus, InSeconds(SecondsSince(lease.create_time())),
+         place.reason()});
   }
   return rows;
 }

@@ -20,6 +20,7 @@
 #include "client/cli/child.h"
 #include "client/cli/lease_text.h"
 #include "client/cli/queue_wait.h"
+#include "common/command_line.h"
 #include "common/units.h"
 
 namespace gpukeeper::cli {
@@ -79,16 +80,9 @@ absl::StatusOr<std::vector<std::string>> VisibleGpus(Invocation& cli) {
 // After the script or the module, if the command has one, and else after the program.
 std::string NewBatchId(const std::vector<std::string>& command) {
   constexpr size_t kMaxStemLength = 24;
-  std::string stem = std::filesystem::path(command[0]).filename();
-  for (size_t i = 1; i < command.size(); ++i) {
-    const std::filesystem::path word = command[i];
-    const bool is_script = word.extension() == ".py" || word.extension() == ".sh";
-    if (command[i].find_first_of(" =") != std::string::npos ||
-        (!is_script && command[i - 1] != "-m"))
-      continue;
-    stem = is_script ? word.stem() : word;
-    break;
-  }
+  std::string stem = ScriptOf(command);
+  if (stem.empty()) stem = std::filesystem::path(command[0]).filename();
+  if (stem.ends_with(".py") || stem.ends_with(".sh")) stem.erase(stem.rfind('.'));
   std::erase_if(stem, [](char c) { return !absl::ascii_isalnum(c) && c != '_' && c != '.'; });
   if (stem.empty() || !absl::ascii_isalnum(stem[0]) || stem == "pid") stem.insert(0, "run");
   return std::format("{}-{:06x}", stem.substr(0, kMaxStemLength),

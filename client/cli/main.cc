@@ -50,10 +50,10 @@ int Main(std::vector<std::string> words) {
   GlobalOptions options;
   const Command program(app, action);
   AddGlobalOptions(program, options);
-  for (const auto add :
-       {AddDeviceCommands, AddTopCommand, AddWatchCommand, AddEventsCommand, AddHealthCommands,
-        AddProcessCommands, AddSuspensionCommands, AddLeaseCommands, AddContextCommands,
-        AddLimitsCommands, AddPoolCommands, AddBufferCommands, AddInstallCommand})
+  for (const auto add : {AddDeviceCommands, AddTopCommand, AddWatchCommand, AddEventsCommand,
+                         AddHealthCommands, AddProcessCommands, AddSuspensionCommands,
+                         AddLeaseCommands, AddUsageCommand, AddContextCommands, AddLimitsCommands,
+                         AddPoolCommands, AddBufferCommands, AddInstallCommand})
     add(program);
   RunCommand run(program);
   FleetCommands fleet(program);

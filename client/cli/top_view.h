@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 
+#include "client/cli/top_jobs.h"
 #include "ftxui/dom/elements.hpp"
 #include "gpukeeper/v1/device_service.pb.h"
 #include "gpukeeper/v1/process_service.pb.h"
@@ -19,6 +20,8 @@ struct TopState {
 
   v1::WatchDevicesResponse snapshot;
   v1::ListProcessesResponse processes;
+  v1::ListLeasesResponse leases;
+  JobSelection selection;
   // By device, the share of its memory that was used, oldest first. Empty where it was unknown.
   std::map<std::string, std::deque<std::optional<double>>> history;
   // Why each is out of date, if it is.
@@ -28,8 +31,8 @@ struct TopState {
 
 struct TopLayout {
   int columns;
-  // Of each device's history.
-  int history_rows;
+  // Of each device's history. Absent to give a device one line, and no frame.
+  std::optional<int> history_rows;
   bool color;
 };
 

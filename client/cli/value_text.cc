@@ -7,6 +7,7 @@
 #include "absl/time/time.h"
 #include "common/units.h"
 #include "google/protobuf/util/json_util.h"
+#include "google/protobuf/util/time_util.h"
 
 namespace gpukeeper::cli {
 
@@ -23,6 +24,15 @@ std::string YesNo(bool value) { return value ? "yes" : "no"; }
 std::string TimeOf(const google::protobuf::Timestamp& time) {
   return absl::FormatTime("%Y-%m-%d %H:%M:%S", absl::FromUnixSeconds(time.seconds()),
                           absl::LocalTimeZone());
+}
+
+int64_t SecondsSince(const google::protobuf::Timestamp& time) {
+  return std::max<int64_t>(0,
+                           (google::protobuf::util::TimeUtil::GetCurrentTime() - time).seconds());
+}
+
+std::string InSeconds(int64_t seconds) {
+  return seconds == 0 ? "0s" : FormatDuration(std::chrono::seconds(seconds));
 }
 
 std::string IdOf(const std::string& name) { return name.substr(name.rfind('/') + 1); }

@@ -19,6 +19,10 @@ std::string AsTyped(std::string_view enum_name);
 std::string YesNo(bool value);
 // In the local time zone, to the second.
 std::string TimeOf(const google::protobuf::Timestamp& time);
+// Whole seconds, and never below 0.
+int64_t SecondsSince(const google::protobuf::Timestamp& time);
+// "0s", "14m59s".
+std::string InSeconds(int64_t seconds);
 // The last part of a resource name.
 std::string IdOf(const std::string& name);
 inline std::string OrDash(const std::string& text) { return text.empty() ? "-" : text; }

@@ -7,11 +7,13 @@
 #include "absl/random/random.h"
 #include "common/program/file_limit.h"
 #include "common/program/logging.h"
+#include "server/daemon/api/convert_events.h"
 #include "server/daemon/api/handlers.h"
 #include "server/daemon/api/http/status_pages.h"
 #include "server/daemon/api/rpc/rpc_server.h"
 #include "server/daemon/node.h"
 #include "server/daemon/observe/health_reporter.h"
+#include "server/daemon/observe/usage_meter.h"
 #include "server/daemon/runtime_dir.h"
 
 #ifdef __SANITIZE_ADDRESS__
@@ -51,6 +53,9 @@ class Daemon {
     asio::signal_set stop_signals(node_.loop, SIGTERM, SIGINT);
     admin_address_ = "unix://" + runtime_dir.api_socket.string();
     if (!options_.quotas.empty()) GK_TRY(quota_file_.Load());
+    node_.events.Persist(history_.LoadEvents(), [this](const NodeEvent& event) {
+      history_.Add(ToStored(event, instance_id_));
+    });
     GK_TRY(AddHandlers());
     GK_TRY(ServePages());
     GK_ASSIGN(Cleanup remove_socket, node_.ListenForAgents(runtime_dir.agent_socket));
@@ -60,7 +65,10 @@ class Daemon {
       LOG(INFO) << "Stopping on signal " << signal << ".";
       pages_.BeginShutdown();
       for (RpcServer& server : rpc_servers_) server.EndStreams();
-      Spawn(node_.loop, [this] { return node_.Stop(); });
+      Spawn(node_.loop, [this] {
+        return node_.Stop(
+            [this] { return history_.Flush(Clock::now() + std::chrono::seconds(2)); });
+      });
     });
     node_.loop.run();
 
@@ -88,6 +96,7 @@ class Daemon {
                      node.scheduler, node.lease_manager, node.resizer, node.holders, lease_view_);
     AddLeaseReadHandlers(router_, node.loop, node.inventory, node.admission, node.records,
                          node.proc, node.queue, lease_view_);
+    AddUsageHandlers(router_, history_);
     return router_.CheckComplete();
   }
 
@@ -137,6 +146,8 @@ class Daemon {
 
   void StartWork() {
     node_.Start();
+    Spawn(node_.loop, [this] { return history_.Run(); });
+    Spawn(node_.loop, [this] { return meter_.Run(); });
     Spawn(node_.loop, [this] { return contexts_.Run(); });
     Spawn(node_.loop, [this] { return tracker_.Run(); });
     Spawn(node_.loop, [this] { return Heartbeat(); });
@@ -181,6 +192,7 @@ class Daemon {
   Counters counters_;
   AuditLog audit_;
   Node node_;
+  History history_{node_.loop, options_.state_dir};
 
   PropertyCache properties_{node_.loop, node_.launcher};
   ContextRegistry contexts_{node_.loop, node_.launcher, node_.admission, options_.contexts};
@@ -188,6 +200,8 @@ class Daemon {
   DriverSwitch driver_switch_{node_.inventory, node_.records, node_.launcher, contexts_, prober_};
   HealthReporter reporter_{node_.inventory, node_.sampler, node_.events};
   ProcessTracker tracker_{node_.sampler, node_.records, node_.proc, node_.events};
+
+  UsageMeter meter_{node_.sampler, node_.records, tracker_, node_.users, history_};
 
   NodeView view_{node_.inventory, node_.records,      node_.sampler, properties_,
                  contexts_,       options_.node_name, instance_id_};

@@ -43,7 +43,8 @@ ABSL_FLAG(bool, insecure_plaintext_grpc, false,
 ABSL_FLAG(bool, insecure_plaintext_http, false,
           "Serve --http_listen in plaintext on any address, where everyone may read the metrics.");
 ABSL_FLAG(std::string, state_dir, "/var/lib/gpukeeper",
-          "Folder for state.db, which keeps faults, cordons, leases and suspensions.");
+          "Folder for state.db, which keeps faults, cordons, leases and suspensions, and for "
+          "history.db.");
 ABSL_FLAG(
     bool, resume_all, false,
     "Do not serve: resume every suspended process, with no need for state.db, and exit with 0 "

@@ -34,7 +34,7 @@ void Node::Start() {
   Spawn(loop, [this] { return scheduler.Run(); });
 }
 
-Async<> Node::Stop() {
+Async<> Node::Stop(std::function<Async<>()> last) {
   constexpr std::chrono::seconds kExitTimeout{5};
   co_await suspender.Shutdown();
   const Deadline deadline = Clock::now() + kExitTimeout;
@@ -42,6 +42,7 @@ Async<> Node::Stop() {
   LOG_IF(WARNING, !ended) << "A worker is stuck in the driver, and will end when that returns.";
   const Result<> saved = co_await records.Saved().Wait(deadline);
   LOG_IF(ERROR, !saved) << "The last changes may not have been saved.";
+  if (last) std::ignore = co_await last();
   loop.stop();
   co_return saved;
 }

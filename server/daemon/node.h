@@ -31,8 +31,8 @@ struct Node {
   Result<Cleanup> ListenForAgents(const std::filesystem::path& agent_socket);
   // Begins all that runs by itself, on the loop.
   void Start();
-  // Lets a suspension's step end, ends the workers, saves, and stops the loop.
-  Async<> Stop();
+  // Lets a suspension's step end, ends the workers, saves, awaits `last`, and stops the loop.
+  Async<> Stop(std::function<Async<>()> last = nullptr);
 
   Options options;
   const TimeSource& time;

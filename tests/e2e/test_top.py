@@ -2,6 +2,7 @@ import contextlib
 import fcntl
 import os
 import pty
+import re
 import select
 import signal
 import struct
@@ -10,6 +11,9 @@ import termios
 import pytest
 
 from support import GIB, wait_until
+from support.cli import Cli
+from support.job import START
+from support.users import users_of
 
 
 class Terminal:
@@ -28,6 +32,19 @@ class Terminal:
     def await_text(self, text):
         shown = bytearray()
         wait_until(lambda: shown.extend(self._read()) or text.encode() in shown)
+
+    def await_frame(self, condition):
+        """The lines of the first whole frame that meets the condition."""
+        shown = bytearray()
+
+        def find():
+            shown.extend(self._read())
+            frames = re.split(r"\x1b\[\d*A", shown.decode(errors="replace"))[1:]
+            plain = [re.sub(r"\x1b\[[0-9;?]* ?[a-zA-Z]|[\r\0]", "", frame) for frame in frames]
+            whole = [frame.splitlines() for frame in plain if "q quits" in frame]
+            return next(filter(condition, whole), None)
+
+        return wait_until(find)
 
     def type(self, keys):
         os.write(self._ours, keys)
@@ -58,9 +75,42 @@ def test_it_follows_memory_processes_health_and_the_daemon(daemon, start_daemon,
         assert top.exit_code() == 0
 
 
+def test_twelve_jobs_four_gpus_and_the_queue_fit_80_by_24(
+    simulate, start_daemon, package, tmp_path
+):
+    machine = simulate("--gpus=4", "--memory=40GiB")
+    daemon = start_daemon(machine).once_ready()
+    cli = Cli(package, str(daemon.socket), tmp_path)
+    with users_of(machine, daemon, 12) as users:
+        jobs = []
+        for number, user in enumerate(users):
+            lease = daemon.admin.lease(12 * GIB, gpu=number % 4)
+            code = f"{START}; filled({number + 1} * 512 * MIB); cache(GIB)"
+            gpu = lease.device.removeprefix("devices/")
+            jobs.append(user.job(code, GPUKEEPER_LEASE=lease.token, CUDA_VISIBLE_DEVICES=gpu))
+        users[1].api.lease(30 * GIB, lease_id="large", queue=True)
+
+        def pids(frame):
+            return [int(line.split()[1]) for line in frame if "python puppet.py" in line]
+
+        with contextlib.closing(Terminal(cli, "top --interval 100ms", rows=24, columns=80)) as top:
+            frame = top.await_frame(lambda frame: len(pids(frame)) == 12)
+            print("\n".join(frame))
+            assert re.search(r"0 █+▓+▒+░+ +9.0 +3.0 +24.0 +4.0 ", frame[2])
+            row = rf" 0 +{jobs[0].pid} +{users[0].name} +2.0 +12.0 +\w+ +running +python"
+            assert re.search(row, frame[7])
+            assert re.search(rf"1 +large +{users[1].name} +0 +30 GiB", frame[20])
+            top.type(b"s")
+            top.await_frame(lambda frame: pids(frame) == [job.pid for job in reversed(jobs)])
+            top.type(b"u")
+            first = min(users, key=lambda user: user.name)
+            top.await_frame(lambda frame: pids(frame) == [jobs[users.index(first)].pid])
+        assert pids(cli(f"top --user {users[5].name}").splitlines()) == [jobs[5].pid]
+
+
 @pytest.mark.parametrize("key", [b"q", b"\x03"])
 def test_a_small_terminal_scrolls(cli, key):
-    with contextlib.closing(Terminal(cli, "top", rows=8, columns=30)) as top:
+    with contextlib.closing(Terminal(cli, "top", rows=6, columns=30)) as top:
         top.await_text("the arrows scroll")
         top.type(b"j" * 20)
         top.await_text("No process uses a GPU")

@@ -38,6 +38,9 @@ v1::Change ChangeToProto(const ApiChange& change) {
 
 v1::Event ToProto(const NodeEvent& event) {
   v1::Event out;
+  if (const auto* stored = std::get_if<StoredEvent>(&event.detail);
+      stored != nullptr && out.ParseFromString(stored->bytes))
+    return out;
   out.set_sequence(event.sequence);
   *out.mutable_time() = ToProto(event.time);
   out.set_kind(Numbered(event.kind, v1::Event::Kind_MAX));
@@ -57,6 +60,11 @@ v1::Event ToProto(const NodeEvent& event) {
     *out.mutable_process() = ToProto(*suspension);
   if (event.error) *out.mutable_error() = ToProto(*event.error);
   return out;
+}
+
+StoredEvent ToStored(const NodeEvent& event, const std::string& instance_id) {
+  return {event.sequence, std::to_underlying(event.kind),    instance_id, event.gpu,
+          event.parent,   ToProto(event).SerializeAsString()};
 }
 
 Result<std::set<NodeEvent::Kind>> KindsFromProto(std::span<const int> kinds) {

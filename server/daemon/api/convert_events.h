@@ -12,6 +12,7 @@ namespace gpukeeper {
 // As convert.h, for events.
 
 v1::Event ToProto(const NodeEvent& event);
+StoredEvent ToStored(const NodeEvent& event, const std::string& instance_id);
 Result<std::set<NodeEvent::Kind>> KindsFromProto(std::span<const int> kinds);
 
 }  // namespace gpukeeper

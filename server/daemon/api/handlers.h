@@ -22,6 +22,7 @@
 #include "server/daemon/memory/lease_table.h"
 #include "server/daemon/observe/counters.h"
 #include "server/daemon/observe/event_log.h"
+#include "server/daemon/observe/history.h"
 #include "server/daemon/runtime/async.h"
 #include "server/daemon/store/records.h"
 
@@ -47,6 +48,7 @@ void AddLeaseHandlers(Router& router, Inventory& inventory, Records& records, Pr
                       LeaseTable& lease_table, LeaseQueue& queue, QueueScheduler& scheduler,
                       LeaseManager& lease_manager, LeaseResizer& resizer, HolderFinder& holders,
                       const LeaseView& view);
+void AddUsageHandlers(Router& router, History& history);
 void AddLeaseReadHandlers(Router& router, Loop& loop, Inventory& inventory, Admission& admission,
                           Records& records, ProcReader& proc, const LeaseQueue& queue,
                           const LeaseView& view);

@@ -14,6 +14,7 @@ namespace gpukeeper {
 namespace {
 
 using LeaseUse = std::map<std::string, uint64_t>;
+using Pods = std::map<std::string, PodName>;
 
 struct LeaseReadHandlers {
   // What holders use now, by lease id. A device that does not answer is left out.
@@ -28,8 +29,17 @@ struct LeaseReadHandlers {
     co_return use;
   }
 
-  v1::Lease WithUse(const LeaseRecord& lease, const LeaseUse& use) const {
+  asio::awaitable<Pods> ReadPods() const {
+    const auto has_pod = [](const auto& entry) { return !entry.second.holder.pod_uid.empty(); };
+    if (std::ranges::none_of(records.journal().leases, has_pod)) co_return Pods();
+    const Result<Pods> pods = co_await proc.ReadPods();
+    co_return pods.value_or(Pods());
+  }
+
+  v1::Lease WithReadings(const LeaseRecord& lease, const LeaseUse& use, const Pods& pods) const {
     v1::Lease out = view.Describe(lease);
+    if (const auto pod = pods.find(lease.holder.pod_uid); pod != pods.end())
+      out.set_pod(pod->second.name_space + "/" + pod->second.name);
     if (lease.state == LeaseRecord::State::kClaimed && use.contains(lease.id))
       out.set_used_bytes(use.at(lease.id));
     return out;
@@ -42,7 +52,8 @@ struct LeaseReadHandlers {
     std::set<std::string> gpus;
     if (lease.state == LeaseRecord::State::kClaimed) gpus.insert(lease.gpu);
     const LeaseUse use = co_await ReadUse(std::move(gpus));
-    co_return WithUse(lease, use);
+    const Pods pods = co_await ReadPods();
+    co_return WithReadings(lease, use, pods);
   }
 
   Async<v1::ListLeasesResponse> ListLeases(const Call& /*call*/,
@@ -58,8 +69,10 @@ struct LeaseReadHandlers {
     }
     // The reply is built after the wait, so that a call that waits takes little memory.
     const LeaseUse use = co_await ReadUse(std::move(gpus));
+    const Pods pods = co_await ReadPods();
     v1::ListLeasesResponse response;
-    for (const LeaseRecord& lease : view.List(gpu)) *response.add_leases() = WithUse(lease, use);
+    for (const LeaseRecord& lease : view.List(gpu))
+      *response.add_leases() = WithReadings(lease, use, pods);
     co_return response;
   }
 

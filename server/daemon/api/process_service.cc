@@ -1,4 +1,5 @@
 #include <chrono>
+#include <span>
 #include <utility>
 
 #include "server/daemon/api/convert.h"
@@ -83,6 +84,15 @@ struct ProcessHandlers {
     co_return ToProto(ProcessStatus{.identity = {key}, .error = process.error()});
   }
 
+  asio::awaitable<std::map<pid_t, std::string>> ReadCommandLines(
+      std::span<const ProcessStatus> all) const {
+    std::vector<ProcessKey> keys;
+    for (const ProcessStatus& process : all) {
+      if (!process.error) keys.push_back(process.identity.key);
+    }
+    return proc.ReadCommandLines(std::move(keys));
+  }
+
   void AddHolds(const std::string& gpu, v1::DeviceUsage& usage) const {
     for (const LeaseRecord* lease : records.LeasesOn(gpu)) {
       const uint64_t bytes = ReadEnforcement(*lease, holds).held_bytes;
@@ -102,7 +112,10 @@ struct ProcessHandlers {
       GK_CO_ASSIGN(gpu, co_await ResolveDevices(inventory, "device", request.device()));
     }
     GK_CO_ASSIGN(const ProcessList list, co_await processes.List(gpu, ProcReader::Lane::kViewers));
+    std::map<pid_t, std::string> lines = co_await ReadCommandLines(list.processes);
     v1::ListProcessesResponse response = ToProto(list);
+    for (v1::Process& process : *response.mutable_processes())
+      process.set_command_line(lines[process.pid()]);
     for (int i = 0; i < response.devices_size(); ++i)
       AddHolds(list.gpus[i].gpu, *response.mutable_devices(i));
     co_return response;
@@ -112,7 +125,10 @@ struct ProcessHandlers {
     GK_CO_ASSIGN(const ProcessKey key, ParseProcess("name", request.name()));
     GK_CO_ASSIGN(const ProcessStatus process,
                  co_await processes.Get(key, ProcReader::Lane::kViewers));
-    co_return ToProto(process);
+    std::map<pid_t, std::string> lines = co_await ReadCommandLines(std::span(&process, 1));
+    v1::Process response = ToProto(process);
+    response.set_command_line(lines[response.pid()]);
+    co_return response;
   }
 
   Async<v1::ReclaimMemoryResponse> ReclaimMemory(const Call& call,

@@ -4,7 +4,9 @@
 #include <unistd.h>
 
 #include <ctime>
+#include <fstream>
 
+#include "common/command_line.h"
 #include "core/base/text_file.h"
 
 namespace gpukeeper {
@@ -56,7 +58,8 @@ ProcReader::ProcReader(Loop& loop, const Inventory& inventory, Options options)
       boot_time_(std::chrono::system_clock::now() - SinceBoot()),
       own_container_(ParseCgroups(ReadTextFile("/proc/self/cgroup").value_or("")).id),
       main_thread_(loop),
-      viewers_thread_(loop) {
+      viewers_thread_(loop),
+      commands_thread_(loop) {
   if (struct stat status{}; stat("/proc/self/ns/pid", &status) == 0) pid_namespace_ = status.st_ino;
 }
 
@@ -138,6 +141,35 @@ asio::awaitable<std::map<pid_t, ProcessAncestry>> ProcReader::Trace(std::vector<
     traced.insert_range(*fresh);
   }
   co_return traced;
+}
+
+asio::awaitable<std::map<pid_t, std::string>> ProcReader::ReadCommandLines(
+    std::vector<ProcessKey> processes) {
+  using Lines = std::map<pid_t, std::string>;
+  if (processes.empty()) co_return Lines();
+  auto read = [processes]() -> Result<Lines> {
+    Lines lines;
+    for (const ProcessKey& key : processes) {
+      std::array<char, 4096> start{};
+      std::ifstream file(std::format("{}/{}/cmdline", kProc, key.pid));
+      file.read(start.data(), start.size());
+      const auto words =
+          SplitText(std::string_view(start.data(), file.gcount()), std::string_view("\0", 1)) |
+          std::ranges::to<std::vector<std::string>>();
+      if (ReadStat(kProc, key)) lines[key.pid] = Printable(SummarizeCommand(words), 128);
+    }
+    return lines;
+  };
+  const Result<Lines> lines =
+      co_await commands_thread_.RunWithin(std::chrono::milliseconds(500), std::move(read));
+  co_return lines.value_or(Lines());
+}
+
+Async<std::map<std::string, PodName>> ProcReader::ReadPods() {
+  using Pods = std::map<std::string, PodName>;
+  return Read<Pods>(Lane::kViewers, [pod_logs = options_.pod_logs]() -> Result<Pods> {
+    return ReadPodNames(pod_logs);
+  });
 }
 
 bool ProcReader::stalled() const { return main_thread_.delay() >= kProcTimeout; }

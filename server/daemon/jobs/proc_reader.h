@@ -39,6 +39,12 @@ class ProcReader {
   Async<std::map<pid_t, Result<ProcessIdentity>>> Identify(std::vector<ProcessKey> wanted,
                                                            Names names, Lane lane = Lane::kMain);
 
+  // As SummarizeCommand. This file blocks on a process that is stuck in the driver, so it has a
+  // thread of its own, and the result is empty while that is stuck.
+  asio::awaitable<std::map<pid_t, std::string>> ReadCommandLines(std::vector<ProcessKey> processes);
+  // By UID. For viewers.
+  Async<std::map<std::string, PodName>> ReadPods();
+
   // From readings of the last second. A process that cannot be read is left out.
   asio::awaitable<std::map<pid_t, ProcessAncestry>> Trace(std::vector<pid_t> pids);
   // Whether Trace is giving up on /proc.
@@ -66,6 +72,7 @@ class ProcReader {
   Clock::time_point ancestries_since_;
   BlockingThread main_thread_;
   BlockingThread viewers_thread_;
+  BlockingThread commands_thread_;
 };
 
 }  // namespace gpukeeper

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <ranges>
 #include <utility>
 
 #include "core/base/text_file.h"
@@ -16,6 +17,26 @@ bool Concerns(const NodeEvent& event, const EventLog::Query& query) {
 
 }  // namespace
 
+void EventLog::Persist(std::vector<StoredEvent> earlier,
+                       std::function<void(const NodeEvent&)> store) {
+  std::vector<NodeEvent> own;
+  for (const Ring& ring : std::exchange(rings_, {}) | std::views::values)
+    own.append_range(ring.events);
+  std::ranges::sort(own, {}, &NodeEvent::sequence);
+  last_sequence_ = 0;
+  for (StoredEvent& stored : earlier) {
+    last_sequence_ = earlier_runs_[stored.instance_id] = stored.sequence;
+    NodeEvent event{.kind = static_cast<NodeEvent::Kind>(stored.kind),
+                    .gpu = stored.gpu,
+                    .parent = stored.parent,
+                    .sequence = stored.sequence};
+    event.detail = std::move(stored);
+    rings_[event.kind].events.push_back(std::move(event));
+  }
+  store_ = std::move(store);
+  for (NodeEvent& event : own) Add(std::move(event));
+}
+
 void EventLog::Add(NodeEvent event) {
   constexpr size_t kMaxEventBytes = 1024;
   event.sequence = ++last_sequence_;
@@ -27,6 +48,7 @@ void EventLog::Add(NodeEvent event) {
     ring.last_dropped = ring.events.front().sequence;
     ring.events.pop_front();
   }
+  if (store_) store_(ring.events.back());
   listeners_.Notify();
 }
 
@@ -68,6 +90,9 @@ Result<EventLog::Page> EventLog::Read(const Query& query) const {
                   Quoted(query.cursor));
     }
     if (!page.missed) after = *sequence;
+    // A crash may have lost that run's last events, whose numbers later ones then took.
+    if (const auto run = earlier_runs_.find(parts[0]); page.missed && run != earlier_runs_.end())
+      after = std::min(*sequence, run->second);
   }
 
   for (const auto& [kind, ring] : rings_) {

@@ -2,6 +2,7 @@
 #define GPUKEEPER_SERVER_DAEMON_OBSERVE_EVENT_LOG_H_
 
 #include <deque>
+#include <functional>
 #include <map>
 #include <optional>
 #include <set>
@@ -14,7 +15,7 @@
 #include "server/daemon/jobs/identity.h"
 #include "server/daemon/memory/lease_notice.h"
 #include "server/daemon/runtime/listeners.h"
-#include "server/daemon/store/record_types.h"
+#include "server/daemon/store/history_file.h"
 
 namespace gpukeeper {
 
@@ -58,7 +59,7 @@ struct NodeEvent {
   std::string parent;
   std::string message;
   std::variant<std::monostate, XidReport, Health, ProcessIdentity, ApiChange, LeaseRecord,
-               SuspensionRecord>
+               SuspensionRecord, StoredEvent>
       detail;
   std::optional<Error> error;
   // The log sets these two.
@@ -70,7 +71,7 @@ struct NodeEvent {
 // drives out no other.
 class EventLog {
  public:
-  static constexpr size_t kMaxPerKind = 1024;
+  static constexpr size_t kMaxPerKind = HistoryFile::kMaxEventsPerKind;
   static constexpr size_t kMaxPage = 256;
 
   struct Query {
@@ -94,6 +95,9 @@ class EventLog {
 
   explicit EventLog(std::string instance_id) : instance_id_(std::move(instance_id)) {}
 
+  // Puts the events of earlier runs, oldest first, before its own. `store` gets each of its own.
+  // Call it once, before any Read.
+  void Persist(std::vector<StoredEvent> earlier, std::function<void(const NodeEvent&)> store);
   void Add(NodeEvent event);
   // For the libraries that report through a callback.
   void AddXid(const std::string& gpu, const XidReport& report, const std::string& message);
@@ -112,6 +116,9 @@ class EventLog {
   std::string instance_id_;
   std::map<NodeEvent::Kind, Ring> rings_;
   uint64_t last_sequence_ = 0;
+  // By instance id, the last that is kept of each earlier run.
+  std::map<std::string, uint64_t, std::less<>> earlier_runs_;
+  std::function<void(const NodeEvent&)> store_;
   Listeners listeners_;
 };
 

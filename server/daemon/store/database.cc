@@ -72,6 +72,13 @@ Result<> Database::InTransaction(const std::function<Result<>()>& work) const {
   return {};
 }
 
+Error Database::Damage() { return {Reason::kStorageFailed, sqlite3_errstr(SQLITE_CORRUPT)}; }
+
+bool Database::IsDamage(const Error& error) {
+  return error == Damage() || error.message == sqlite3_errstr(SQLITE_NOTADB) ||
+         error.message.starts_with("malformed");
+}
+
 std::unexpected<Error> Database::Failure() const {
   return Fail(sqlite3_errcode(handle_) == SQLITE_BUSY ? Reason::kInUse : Reason::kStorageFailed,
               "{}", sqlite3_errmsg(handle_));

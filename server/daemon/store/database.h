@@ -24,6 +24,10 @@ class Database {
   // Creates the file if there is none.
   static Result<Database> Open(const std::filesystem::path& file);
 
+  // The error for a file that is corrupt, or is no database.
+  static Error Damage();
+  static bool IsDamage(const Error& error);
+
   // Runs one statement. Fails with kInUse if another process has the file, or kStorageFailed.
   Result<std::vector<Row>> Run(const std::string& sql, const Row& parameters = {}) const;
   // Runs several statements.

@@ -2,8 +2,21 @@
 
 #include <gtest/gtest.h>
 
+#include "common/command_line.h"
+
 namespace gpukeeper {
 namespace {
+
+TEST(SummarizeCommand, KeepsTheScriptAndNoOtherArgument) {
+  const auto summary = [](const std::vector<std::string>& words) {
+    return SummarizeCommand(words);
+  };
+  EXPECT_EQ(summary({"/usr/bin/python3", "-u", "a/train.py", "--key", "x"}), "python3 train.py");
+  EXPECT_EQ(summary({"python", "-m", "vllm.server", "--key=a.py"}), "python vllm.server");
+  EXPECT_EQ(summary({"./server", "-m", "secret"}), "server");
+  EXPECT_EQ(summary({"bash", "-c", "KEY=x run.sh"}), "bash");
+  EXPECT_EQ(summary({"worker: --key x"}), "worker:");
+}
 
 TEST(WithoutControls, KeepsTextInAnyLanguage) {
   for (const char* text : {"", "train.py", "Lüfter — 風扇 \xc2\xa0", "\xc2"})

@@ -61,6 +61,7 @@
   X(LeaseService,   BatchCreateLeases,  BatchCreateLeasesResponse,  IfNamed)      \
   X(LeaseService,   GetLease,           Lease,                      Safe)         \
   X(LeaseService,   ListLeases,         ListLeasesResponse,         Safe)         \
+  X(LeaseService,   GetUsage,           GetUsageResponse,           Safe)         \
   X(LeaseService,   UpdateLease,        Lease,                      Safe)         \
   X(LeaseService,   RenewLease,         RenewLeaseResponse,         Safe)         \
   X(LeaseService,   ClaimLease,         ClaimLeaseResponse,         Safe)         \
