@@ -51,6 +51,27 @@ Result<> Compare(const Setting& setting, const Rig& rig, sqlite3* database,
   return {};
 }
 
+// The median time from one grant to the next, as a queue of that length empties.
+Result<double> TimeDraining(const Rig& rig, const v1::CreateLeaseRequest& request, int length) {
+  GK_ASSIGN(v1::Lease running, rig.CreateLease(request.lease().size_bytes()));
+  std::vector<v1::Lease> waiters;
+  for (int i = 0; i < length; ++i) {
+    GK_ASSIGN(waiters.emplace_back(),
+              rig.admin().Call<v1::Lease>("LeaseService/CreateLease", request));
+  }
+  Samples turns;
+  for (const v1::Lease& waiter : waiters) {
+    GK_TRY(CheckNotInterrupted());
+    GK_TRY(turns.Time([&]() -> Result<> {
+      GK_TRY(rig.DeleteLease(std::exchange(running, waiter)));
+      return rig.admin().WatchLease(
+          waiter.name(), [](const v1::Lease& lease) { return lease.state() != v1::Lease::HELD; });
+    }));
+  }
+  GK_TRY(rig.DeleteLease(running));
+  return turns.median();
+}
+
 // Two leases of which only one fits take turns. The time runs from the deletion's start until the
 // waiter's watch has told it of the grant.
 Result<> TimeQueue(const Setting& setting, const Rig& rig) {
@@ -64,6 +85,7 @@ Result<> TimeQueue(const Setting& setting, const Rig& rig) {
   request.mutable_lease()->set_device(rig.device());
   request.mutable_lease()->set_size_bytes(8 * kGiB);
   request.set_queue(true);
+  request.mutable_lease()->mutable_ttl()->set_seconds(3600);
   Samples direct;
   Samples queued;
   for (int round = 0; round < setting.Rounds(100); ++round) {
@@ -88,6 +110,9 @@ Result<> TimeQueue(const Setting& setting, const Rig& rig) {
   Print({"A waiter's grant after a deletion / CreateLease, median", FormatTime(queued.median()),
          FormatTime(direct.median()), FormatRatio(queued.median() / direct.median()),
          "<= " + FormatTime(kTargetSeconds), queued.median() <= kTargetSeconds});
+  GK_ASSIGN(const double in_short, TimeDraining(rig, request, setting.Rounds(100)));
+  GK_ASSIGN(const double in_long, TimeDraining(rig, request, setting.Rounds(1000)));
+  PrintRatio("One grant from a queue of 1,000 / of 100, median", in_long, in_short, 1.25);
   return rig.DeleteLease(ballast);
 }
 

@@ -101,13 +101,13 @@ std::expected<std::chrono::milliseconds, std::string> ParseDuration(std::string_
       {"seconds", 1000},   {"m", 60'000},       {"min", 60'000},     {"minute", 60'000},
       {"minutes", 60'000}, {"h", 3'600'000},    {"hour", 3'600'000}, {"hours", 3'600'000},
       {"d", 86'400'000},   {"day", 86'400'000}, {"days", 86'400'000}};
-  constexpr std::string_view kMalformed = "is not a duration such as 250ms, 90s, 5m or 1h30m";
+  constexpr std::string_view kMalformed = "is not a duration such as 250ms, 90s, 5m, 1h30m or 7d";
   if (text.contains(',')) return Refuse(text, kCommaAdvice);
   const std::vector<Quantity> quantities = Scan(text);
   if (quantities.empty()) return Refuse(text, kMalformed);
   long double total = 0;
   for (const auto& [number, unit] : quantities) {
-    if (unit.empty()) return Refuse(text, "lacks a unit; add s, m or h");
+    if (unit.empty()) return Refuse(text, "lacks a unit; add s, m, h or d");
     if (!kMilliseconds.contains(unit)) return Refuse(text, kMalformed);
     total += number * kMilliseconds.at(unit);
   }

@@ -42,6 +42,7 @@ std::string ExpiryOf(const v1::Lease& lease) {
   using google::protobuf::util::TimeUtil;
   const std::chrono::milliseconds left(
       TimeUtil::DurationToMilliseconds(lease.expire_time() - TimeUtil::GetCurrentTime()));
+  if (!lease.processes().empty()) return "with its holder";
   return left.count() > 0 ? "in " + FormatDuration(left) : "with its holder";
 }
 

@@ -92,7 +92,8 @@ void RunCommand::SetEnvironment(const std::vector<std::string>& command,
   SetVariable(kAllow, allow);
   if (!address.empty() && AgentSocketBeside(address).empty())
     throw CLI::ValidationError(
-        "--server", "an agent reaches only this node's daemon, so give the path of its socket");
+        "--server",
+        "an agent reaches only this node's daemon, so give the path of its api.sock or user.sock");
   if (!address.empty() || ReadVariable(kSocket).empty())
     SetVariable(kSocket, AgentSocketBeside(address.empty() ? DefaultAddress() : address));
   if (leases() && address.empty() && AgentSocketBeside(DefaultAddress()).empty()) {

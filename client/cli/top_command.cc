@@ -34,8 +34,9 @@ struct JobsReading {
   }
 
   void CopyTo(TopState& state) const {
-    state.processes = processes.Get().value_or(v1::ListProcessesResponse());
-    state.leases = leases.Get().value_or(v1::ListLeasesResponse());
+    // After a failure the last lists stay, as the last readings of the devices do.
+    state.processes = processes.Get().value_or(state.processes);
+    state.leases = leases.Get().value_or(state.leases);
     state.processes_trouble =
         (processes.Get().ok() ? leases.Get().status() : processes.Get().status()).message();
   }

@@ -205,8 +205,6 @@ Element DrawTable(const std::vector<std::string>& headings, const std::vector<Ro
 }
 
 Elements DrawJobs(const TopState& state, const TopLayout& layout) {
-  if (!state.processes_trouble.empty())
-    return {Text({state.processes_trouble, Color::kYellow}, layout)};
   const auto label = [&](const std::string& name) {
     const auto device = std::ranges::find(state.snapshot.devices(), name, &v1::Device::name);
     return device == state.snapshot.devices().end() ? IdOf(name) : LabelOf(*device);
@@ -217,6 +215,10 @@ Elements DrawJobs(const TopState& state, const TopLayout& layout) {
                                                      user.empty() ? "" : "of " + user + " "),
                                          layout)
                                   : DrawTable(JobHeadings(), jobs, layout)};
+  if (!state.processes_trouble.empty()) {
+    if (jobs.empty()) tables.clear();
+    tables.insert(tables.begin(), Text({state.processes_trouble, Color::kYellow}, layout));
+  }
   v1::ListLeasesResponse waiting = state.leases;
   google::protobuf::erase_if(*waiting.mutable_leases(), [&](const v1::Lease& lease) {
     return !user.empty() && lease.owner() != user;

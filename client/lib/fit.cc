@@ -45,7 +45,9 @@ Fit FitOn(const google::protobuf::RepeatedPtrField<v1::Device>& devices, Demand 
     const v1::MemoryInfo& memory = device.memory();
     ++usable;
     if (memory.free_bytes() + memory.used_bytes() >= demand.size_bytes) ++large_enough;
-    if (memory.available_bytes() >= demand.size_bytes) fit.devices.push_back(&device);
+    if (memory.available_bytes() - std::min(memory.available_bytes(), device.queued_bytes()) >=
+        demand.size_bytes)
+      fit.devices.push_back(&device);
   }
   std::ranges::stable_sort(
       fit.devices, {}, [](const v1::Device* device) { return device->memory().available_bytes(); });

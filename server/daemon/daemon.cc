@@ -7,6 +7,7 @@
 #include "absl/random/random.h"
 #include "common/program/file_limit.h"
 #include "common/program/logging.h"
+#include "server/daemon/api/access/quota_file.h"
 #include "server/daemon/api/convert_events.h"
 #include "server/daemon/api/handlers.h"
 #include "server/daemon/api/http/status_pages.h"
@@ -52,7 +53,7 @@ class Daemon {
   Result<> Run(const RuntimeDir& runtime_dir) {
     asio::signal_set stop_signals(node_.loop, SIGTERM, SIGINT);
     admin_address_ = "unix://" + runtime_dir.api_socket.string();
-    if (!options_.quotas.empty()) GK_TRY(quota_file_.Load());
+    if (quota_file_) GK_TRY(quota_file_->Load());
     node_.events.Persist(history_.LoadEvents(), [this](const NodeEvent& event) {
       history_.Add(ToStored(event, instance_id_));
     });
@@ -151,7 +152,7 @@ class Daemon {
     Spawn(node_.loop, [this] { return contexts_.Run(); });
     Spawn(node_.loop, [this] { return tracker_.Run(); });
     Spawn(node_.loop, [this] { return Heartbeat(); });
-    if (!options_.quotas.empty()) Spawn(node_.loop, [this] { return FollowQuotas(); });
+    if (quota_file_) Spawn(node_.loop, [this] { return quota_file_->Run(); });
     if (access_ != nullptr) Spawn(node_.loop, [this] { return access_->Run(node_.loop); });
     Spawn(node_.loop, [this]() -> Async<> {
       const Result<> trusted = co_await node_.proc.CheckPids();
@@ -159,20 +160,6 @@ class Daemon {
           << "Not acting on workloads. " << trusted.error().message;
       co_return trusted;
     });
-  }
-
-  Result<> ApplyQuotas(const WatchedFiles::Contents& contents) {
-    GK_ASSIGN(Quotas quotas, Quotas::Parse(contents[0]));
-    node_.scheduler.SetQuotas(std::move(quotas));
-    return {};
-  }
-
-  Async<> FollowQuotas() {
-    BlockingThread thread(node_.loop);
-    while (true) {
-      co_await Sleep(NextTick(std::chrono::seconds(1)) - Clock::now());
-      std::ignore = co_await quota_file_.Reload(thread);
-    }
   }
 
   Async<> Heartbeat() {
@@ -206,9 +193,11 @@ class Daemon {
   NodeView view_{node_.inventory, node_.records,      node_.sampler, properties_,
                  contexts_,       options_.node_name, instance_id_};
   LeaseView lease_view_{node_.records, node_.holds, node_.leases, node_.queue};
-  WatchedFiles quota_file_{"the quotas in " + options_.quotas.native(),
-                           {options_.quotas},
-                           std::bind_front(&Daemon::ApplyQuotas, this)};
+  std::unique_ptr<QuotaFile> quota_file_ =
+      options_.quotas.empty() ? nullptr
+                              : std::make_unique<QuotaFile>(
+                                    node_.loop, options_.quotas, options_.state_dir,
+                                    std::bind_front(&QueueScheduler::SetQuotas, &node_.scheduler));
   MemoryShortcut shortcut_{node_.sampler, node_.admission};
   TargetResolver targets_{node_.inventory, node_.admission, contexts_, node_.agents};
   ChangeRecorder recorder_{node_.inventory, audit_, node_.events};
@@ -217,7 +206,7 @@ class Daemon {
       node_.sampler,
       audit_,
       {options_.node_name, node_.inventory, node_.records, node_.holds, node_.sampler, tracker_,
-       node_.xids, counters_, access_, options_.quotas.empty() ? nullptr : &quota_file_}};
+       node_.xids, counters_, access_, quota_file_ ? &quota_file_->file() : nullptr}};
   Router router_;
   std::unique_ptr<HttpServer> http_server_;
   UserSocket user_socket_{node_.loop, node_.users};

@@ -77,6 +77,7 @@ struct Node {
                            records,
                            sampler,
                            holds,
+                           proc,
                            suspender,
                            usage,
                            queue,

@@ -104,7 +104,7 @@ def test_run_waits_for_room_only_if_asked_and_if_that_can_help(cli, api):
     assert "Waiting" not in cli.fails("run --memory 11GiB --wait 1h -- true", 6)
     assert "Waiting" in cli.fails("run --memory 8GiB --gpu 0 --wait 1s -- true", 6)
     with cli.start("run --memory 8GiB --gpu 0 --wait 1m -- true", stderr=subprocess.PIPE) as run:
-        assert b"Waiting up to 1m" in run.stderr.readline()
+        assert b"number 1 in the queue" in run.stderr.readline()
         api.DeleteLease(name=lease.name)
         assert run.wait(20) == 0
 

@@ -30,6 +30,7 @@ PAGES = {
     "docs/suspending.md": ["2 GiB of caches released", "is running."],
     "docs/monitoring.md": ["gpukeeper_device_memory_free_bytes{", "process-started"],
     "docs/security.md": ['"identity":"ann.ops.example","role":"admin"'],
+    "docs/shared-machine.md": ["Python 3", "Nobody is waiting."],
     "docs/simulator.md": ['"fault": "lost"'],
     "docs/workloads.md": ["Would release at most 2 GiB", "Released 2 GiB"],
     "docs/stubs.md": ["bytes free"],

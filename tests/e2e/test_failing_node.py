@@ -20,7 +20,7 @@ def states(api):
 
 
 def test_one_gpu_of_four_is_lost_under_its_known_uuid(daemon, start_daemon, machine):
-    def check(daemon):
+    def check(daemon, runs):
         api = daemon.admin
         devices = api.ListDevices().devices
         assert [device.uuid for device in devices] == [gpu.uuid for gpu in machine.gpus()]
@@ -31,15 +31,15 @@ def test_one_gpu_of_four_is_lost_under_its_known_uuid(daemon, start_daemon, mach
             assert api.ProbeDevice(name=device.name).passed
         assert [(e.device, verdict(e)) for e in api.events("HEALTH_CHANGED")] == [
             (devices[2].name, LOST)
-        ]
+        ] * runs
         assert daemon.metric("device_health", state="lost") == [0, 0, 1, 0]
         assert [daemon.http(page)[0] for page in ("/healthz", "/readyz")] == [200, 200]
 
     assert states(daemon.admin) == ["HEALTHY"] * 4
     machine.fault(2, "lost")
-    check(daemon)
+    check(daemon, runs=1)
     daemon.stop()
-    check(start_daemon(machine, folder=daemon.folder))
+    check(start_daemon(machine, folder=daemon.folder), runs=2)
 
 
 def test_a_job_on_two_gpus_is_still_reclaimed_from_when_one_is_lost(api, machine, job):

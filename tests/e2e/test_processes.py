@@ -37,7 +37,8 @@ def test_kinds_odd_names_and_memory_without_a_process(api, cli, start_job):
     assert "(no process)" in cli("processes")
     assert not api.ListProcesses(device="devices/1").processes
     wait_until(lambda: "(a) 1 ???[)" in cli("events"))
-    assert "a) 1 ???[" in cli("top")
+    assert listed["processes"][0]["commandLine"] == "python puppet.py"
+    assert "python puppet.py" in cli("top")
 
 
 def test_a_pod_is_named_from_its_cgroup_and_the_log_folders(

@@ -1,14 +1,14 @@
 """Requests that wait, their order, and priorities."""
 
-import itertools
+import functools
 import signal
 import subprocess
-import time
 
 import pytest
 
 from support import GIB, wait_until
 from support.api import enum_name, refused, steps_of
+from support.daemon import process_state
 from support.job import START
 
 
@@ -171,10 +171,7 @@ def test_a_thousand_are_granted_in_order_across_a_kill(daemon, start_daemon, mac
     api = daemon.admin
     running = api.lease(80 * GIB)
     waiting = [api.lease(50 * GIB, queue=True) for _ in range(1000)]
-    times = []
     for number, lease in enumerate(waiting):
-        if number % 250 == 0:
-            times.append(time.monotonic())
         api.DeleteLease(name=running.name)
         if number == 500:
             daemon.kill()
@@ -184,13 +181,15 @@ def test_a_thousand_are_granted_in_order_across_a_kill(daemon, start_daemon, mac
         running = api.granted(lease)
         assert enum_name(running, "state") == "HELD"
     assert api.queue() == []
-    times.append(time.monotonic())
-    print("each 250 grants, s:", [round(b - a, 1) for a, b in itertools.pairwise(times)])
 
 
 def start_run(cli, options):
     line = f"run --memory 8GiB --gpu 0 {options} -- echo ran"
-    return cli.start(line, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+    # A shell makes its background jobs ignore SIGINT, and the tests may be one.
+    hear = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    return cli.start(
+        line, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, preexec_fn=hear
+    )
 
 
 def test_run_shows_its_place_and_outlasts_a_restart(api, cli, daemon, start_daemon, machine):
@@ -239,3 +238,67 @@ def test_run_spreads_and_lease_create_packs(api, cli):
     assert cli(f"run --memory 1GiB --placement Pack {show}").strip() in fuller
     assert cli.json("lease create --memory 1GiB")["device"] == fuller
     assert cli.json("lease create --memory 1GiB --placement spread")["device"] != fuller
+
+
+def test_a_stopped_waiter_is_passed_over_and_keeps_its_place(api, cli):
+    full = api.lease(80 * GIB)
+    with start_run(cli, "--wait 1m") as run:
+        assert "number 1" in run.stderr.readline()
+        run.send_signal(signal.SIGSTOP)
+        try:
+            wait_until(lambda: process_state(run.pid) == "T")
+            later = api.lease(80 * GIB, queue=True)
+            api.DeleteLease(name=full.name)
+            api.granted(later)
+            assert "holder is stopped" in cli("queue")
+        finally:
+            run.send_signal(signal.SIGCONT)
+        api.DeleteLease(name=later.name)
+        assert run.communicate(timeout=30)[0] == "ran\n"
+
+
+def test_nobody_is_suspended_for_a_waiter_that_has_ended(api, start_job):
+    blocking, waiter = api.lease(40 * GIB), start_job("pass")
+    start_job(GPUKEEPER_LEASE=api.lease(30 * GIB).token, GPUKEEPER_ALLOW="suspend")
+    api.lease(70 * GIB, priority=1, holder={"process": waiter.name}, queue=True)
+    waiter.kill()
+    api.DeleteLease(name=blocking.name)
+    wait_until(lambda: not api.queue())
+    assert (api.job_history(), api.available()) == ([], 50 * GIB)
+
+
+def test_one_whose_holder_has_outgrown_it_fails_and_blocks_nobody(api, start_job):
+    job = start_job()
+    blocking = api.lease(api.available())
+    outgrown = api.lease(GIB, holder={"process": job.name}, queue=True)
+    # While the GPU is cordoned, the request is not tried.
+    api.CordonDevice(name="devices/0")
+    api.DeleteLease(name=blocking.name)
+    job("filled(2 * GIB)")
+    api.UncordonDevice(name="devices/0")
+    assert "The holder already uses" in api.granted(outgrown).error.message
+    api.lease(api.available())
+
+
+def test_the_lowest_priority_is_suspended_whichever_gpu_it_is_on(api, start_job):
+    jobs = [
+        start_job(
+            GPUKEEPER_LEASE=api.lease(size * GIB, gpu=gpu, priority=priority).token,
+            GPUKEEPER_ALLOW="suspend",
+            CUDA_VISIBLE_DEVICES=api.GetDevice(name=f"devices/{gpu}").uuid,
+        )
+        for gpu, size, priority in [(0, 60, -1), (1, 70, -100)]
+    ]
+    jobs[1]("filled(GIB)")
+    plan = api.lease(40 * GIB, gpu=None, validate_only=True)
+    assert steps_of(plan) == [("SUSPEND", jobs[1].pid)]
+
+
+def test_fit_leaves_out_what_the_queue_waits_for(api, cli):
+    for gpu in (0, 1):
+        api.lease(70 * GIB, gpu=gpu)
+    waiting = api.lease(60 * GIB, gpu=None, queue=True)
+    wait_until(lambda: api.GetDevice(name="devices/1").queued_bytes == 60 * GIB)
+    assert cli.run("fit 1GiB").returncode == 6
+    api.DeleteLease(name=waiting.name)
+    wait_until(lambda: cli.run("fit 1GiB").returncode == 0)

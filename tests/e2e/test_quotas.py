@@ -41,6 +41,12 @@ def users(machine, daemon):
         yield found
 
 
+@pytest.fixture
+def users_of_one_group(machine, daemon):
+    with users_of(machine, daemon, 2, in_one_group=True) as found:
+        yield found
+
+
 def over_quota(saying):
     return refused("RESOURCE_EXHAUSTED", "QUOTA_EXCEEDED", saying=saying)
 
@@ -138,3 +144,56 @@ def test_a_certificate_has_a_quota_too(start_secure, file):
         secure.api("scheduler.test").lease(2 * GIB, priority=2)
     secure.api("scheduler.test").lease(4 * GIB)
     secure.api("admin.test").lease(8 * GIB, priority=100)
+
+
+def test_a_lowered_priority_keeps_no_memory_from_others(api, users, set_quotas):
+    ann, bob, _ = users
+    set_quotas(f"user {ann.name} priority=5")
+    full = api.lease(40 * GIB)
+    stale = ann.api.lease(40 * GIB, priority=5, queue=True)
+    set_quotas(f"user {ann.name} priority=0")
+    api.DeleteLease(name=full.name)
+    api.granted(bob.api.lease(20 * GIB, queue=True))
+    assert "highest priority" in api.GetLease(name=stale.name).queue_place.reason
+
+
+def test_what_a_job_uses_already_counts_once(users, set_quotas):
+    set_quotas("user * memory=10GiB")
+    ann, bob, _ = users
+    job = ann.job(f"{START}; filled(7 * GIB)")
+    assert ann.api.lease(9 * GIB, holder={"process": job.name}).size_bytes == 9 * GIB
+    lease = bob.api.lease(GIB, limit=2**64 - 1)
+    bob.job(f"{START}; filled(7 * GIB)", GPUKEEPER_LEASE=lease.token)
+    bob.api.UpdateLease(name=lease.name, size_bytes=9 * GIB)
+    with over_quota("10 GiB"):
+        bob.api.UpdateLease(name=lease.name, size_bytes=11 * GIB)
+
+
+def test_a_large_request_is_not_starved_within_its_groups_quota(
+    api, users_of_one_group, set_quotas
+):
+    ann, bob = users_of_one_group
+    set_quotas(f"group @{ann.group} memory=30GiB")
+    held = ann.api.lease(10 * GIB, holder={"process": ann.job("pass").name})
+    small = [bob.api.lease(2 * GIB, gpu=1)]
+    large = ann.api.lease(20 * GIB, queue=True)
+    with over_quota(f"group {ann.group}"):
+        ann.api.UpdateLease(name=held.name, size_bytes=11 * GIB)
+    for _ in range(8):
+        small.append(bob.api.lease(2 * GIB, gpu=1))
+        bob.api.DeleteLease(name=small.pop(0).name)
+    with over_quota(f"group {ann.group}"):
+        bob.api.lease(2 * GIB, gpu=1)
+    bob.api.DeleteLease(name=small[0].name)
+    assert api.granted(large).held_bytes == 20 * GIB
+
+
+def test_a_bad_edit_does_not_stop_the_next_start(
+    daemon, set_quotas, users, start_daemon, machine, file
+):
+    set_quotas("user * memory=2GiB\nuser nobody-at-all memory=1GiB", saying="no such name")
+    file.write_text("user * memory=20G")
+    daemon.stop()
+    restarted = start_daemon(machine, f"--quotas={file}", folder=daemon.folder).once_ready()
+    assert "quota of user" in users[0].cli("lease create --memory 3GiB", code=6)
+    wait_until(lambda: restarted.metric("config_rejected", config="quotas") == [1])

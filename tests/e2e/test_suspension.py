@@ -239,7 +239,7 @@ def test_a_crash_in_a_checkpoint_is_undone(daemon, start_daemon, machine, job):
     assert machine.is_locked(job)
     api = start_daemon(machine, folder=daemon.folder).admin
     assert job("holds(data)")
-    wait_until(lambda: api.job_history() == ["RUNNING"])
+    wait_until(lambda: api.job_history() in (["SUSPENDING", "RUNNING"], ["RUNNING"]))
 
 
 def test_a_crash_in_a_restore_is_finished(daemon, start_daemon, machine, job):

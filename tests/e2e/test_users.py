@@ -190,3 +190,21 @@ def test_a_certificate_with_the_role_owns_its_leases_and_their_jobs(secure, mach
 def test_the_socket_can_be_turned_off(start_daemon, machine, daemon):
     assert daemon.user_socket.stat().st_mode & 0o777 == 0o666
     assert not start_daemon(machine, "--user_socket=false").user_socket.exists()
+
+
+def test_a_large_request_is_granted_while_eleven_users_keep_asking_for_small_ones(api, users):
+    ann, others = users[0], users[1:]
+    # With the most memory of all, she is last in the order until she has been passed too often.
+    ann.api.lease(40 * GIB, gpu=1)
+    running = [user.api.lease(10 * GIB).name for user in others[:4]]
+    large = ann.api.lease(40 * GIB, queue=True)
+    for turn in range(40):
+        api.DeleteLease(name=running.pop(0))
+        if not running:
+            break
+        small = others[turn % 11].api.lease(10 * GIB, queue=True)
+        if small.device:
+            running.append(small.name)
+    assert api.granted(large).held_bytes == 40 * GIB
+    assert turn == 8 + 3
+    wait_until(lambda: [usage.key for usage in api.GetUsage().usages][:1] == [ann.name])

@@ -19,6 +19,7 @@ def tour(api, device, job, full_name):
     return [
         *[(method, {}) for method in ("GetNode", "ListDevices", "ListEvents", "ListLeases")],
         *[(method, {}) for method in ("WatchDevices", "WatchEvents", "Check", "Watch")],
+        *[(method, {}) for method in ("WatchLeases", "GetUsage")],
         *on(device, "GetDevice", "GetMemoryInfo", "GetMemoryInfo", "ProbeDevice"),
         ("CreateContext", {"parent": device, "context_id": "tour"}),
         ("UpdateLimits", {"limits": {"name": f"{context}/limits", "stack_size_bytes": 1024}}),

@@ -5,6 +5,7 @@ import grp
 import os
 import pwd
 import socket
+import statistics
 import subprocess
 import sys
 
@@ -69,17 +70,20 @@ class User:
         return text
 
 
-def accounts(count):
-    found = [account for account in pwd.getpwall() if account.pw_uid != 0][:count]
+def accounts(count, in_one_group):
+    found = [account for account in pwd.getpwall() if account.pw_uid != 0]
+    if in_one_group:
+        commonest = statistics.mode(account.pw_gid for account in found)
+        found = [account for account in found if account.pw_gid == commonest]
     if os.geteuid() != 0 or len(found) < count:
         pytest.skip(f"acting as other users needs root, and {count} accounts")
-    return found
+    return found[:count]
 
 
 @contextlib.contextmanager
-def users_of(machine, daemon, count):
+def users_of(machine, daemon, count, in_one_group=False):
     """Each one's jobs must end unharmed."""
     for path in (machine.folder, *machine.folder.rglob("*")):
         path.chmod(0o777)
     with contextlib.ExitStack() as stack:
-        yield [User(account, machine, daemon, stack) for account in accounts(count)]
+        yield [User(account, machine, daemon, stack) for account in accounts(count, in_one_group)]

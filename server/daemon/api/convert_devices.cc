@@ -199,6 +199,7 @@ v1::Device ToProto(const DeviceStatus& status, std::span<const DeviceStatus* con
     out.mutable_memory()->set_name(out.name());
     out.mutable_memory()->set_available_bytes(*status.available_bytes);
   }
+  out.set_queued_bytes(status.queued_bytes);
   if (status.telemetry) *out.mutable_telemetry() = TelemetryToProto(*status.telemetry);
   if (status.hardware) *out.mutable_hardware() = HardwareToProto(*status.hardware);
   if (properties != nullptr) *out.mutable_properties() = PropertiesToProto(*properties);

@@ -8,8 +8,7 @@ namespace gpukeeper {
 namespace {
 
 struct UsageHandlers {
-  Async<v1::GetUsageResponse> GetUsage(const Call& /*call*/,
-                                       const v1::GetUsageRequest& request) const {
+  Async<v1::GetUsageResponse> GetUsage(const Call& call, const v1::GetUsageRequest& request) const {
     constexpr double kMibSecondsInAGibHour = 1024.0 * 3600;
     // The year 2200, which is within what the clock can hold.
     constexpr int64_t kLatestSecond = 7'258'118'400;
@@ -18,7 +17,8 @@ struct UsageHandlers {
     const auto grouping = static_cast<UsageReport::Grouping>(std::max(0, request.group_by() - 1));
     const WallTime since(std::chrono::seconds(
         std::clamp<int64_t>(request.start_time().seconds(), 0, kLatestSecond)));
-    GK_CO_ASSIGN(const UsageReport report, co_await history.ReadUsage(since, grouping));
+    GK_CO_ASSIGN(const UsageReport report,
+                 co_await history.ReadUsage(call.caller.Key(), since, grouping));
     v1::GetUsageResponse response;
     for (const auto& [key, amounts] : report.rows) {
       v1::Usage& usage = *response.add_usages();

@@ -55,6 +55,7 @@ struct DeviceStatus {
   // It clears these.
   std::optional<Timed<nvml::Memory>> memory;
   std::optional<uint64_t> available_bytes;
+  uint64_t queued_bytes = 0;
   std::optional<nvml::ComputeMode> compute_mode;
   std::optional<nvml::Processes> processes;
   std::optional<Timed<nvml::Telemetry>> telemetry;

@@ -176,6 +176,7 @@ bool Sampler::UpdateStatuses(SampledGpu& sampled) const {
             status.mig_enabled != true && status.compute_mode != nvml::ComputeMode::kProhibited,
     });
     status.hears_xids = xids_->Hears(whole.id);
+    status.queued_bytes = queued_bytes_.contains(status.id) ? queued_bytes_.at(status.id) : 0;
     if (!status.memory) continue;
     status.available_bytes = available_->LessManaged(status.id, status.memory->value.free_bytes);
     if (sampled.unreserved_bytes.contains(status.id))
@@ -183,6 +184,12 @@ bool Sampler::UpdateStatuses(SampledGpu& sampled) const {
           std::min(*status.available_bytes, sampled.unreserved_bytes[status.id]);
   }
   return std::exchange(sampled.statuses, statuses) != statuses;
+}
+
+void Sampler::SetQueuedBytes(std::map<std::string, uint64_t> bytes) {
+  if (bytes == queued_bytes_) return;
+  queued_bytes_ = std::move(bytes);
+  UpdateAllStatuses();
 }
 
 void Sampler::UpdateAllStatuses() {

@@ -45,6 +45,9 @@ class Sampler {
   // Told of that.
   Listeners& listeners() { return listeners_; }
 
+  // By id, what requests in the queue wait for.
+  void SetQueuedBytes(std::map<std::string, uint64_t> bytes);
+
   // Keeps memory readings well within `interval` while the result lives.
   [[nodiscard]] Cleanup RequestInterval(Clock::duration interval);
   // The same for the daemon itself, which is no watcher.
@@ -94,6 +97,7 @@ class Sampler {
   std::vector<std::shared_ptr<SampledGpu>> gpus_;
   std::multiset<Clock::duration> intervals_;
   size_t own_intervals_ = 0;
+  std::map<std::string, uint64_t> queued_bytes_;
   uint64_t sequence_ = 1;
   Listeners listeners_;
   Cleanup hear_inventory_;

@@ -53,9 +53,13 @@ Result<std::vector<RoomStep>> StepsAt(const Sampler& sampler, const CandidateGpu
   const nvml::Memory& memory = candidate.snapshot->memory;
   if (lease.size_bytes > memory.free_bytes + memory.used_bytes)
     failure.error().message += " It is more than the GPU can ever give.";
-  if (candidate.ahead_bytes > 0)
-    failure.error().message += std::format(" Requests ahead of it in the queue wait for {} there.",
-                                           FormatBytes(candidate.ahead_bytes));
+  if (candidate.ahead_bytes > 0) {
+    failure.error().message = std::format(
+        "The lease needs {} of GPU {}. {} is available there, and requests ahead of it in the "
+        "queue wait for {}.",
+        FormatBytes(lease.size_bytes), LabelOf(sampler, candidate.gpu),
+        FormatBytes(candidate.snapshot->Available()), FormatBytes(candidate.ahead_bytes));
+  }
   const PreemptionSources& sources = candidate.survey.sources;
   if (!sources.reclaimable.empty() || !sources.victims.empty() || !sources.lower.empty())
     failure.error().message += " Making room would not suffice, so nothing was touched.";
@@ -69,6 +73,11 @@ Placement PlacementOf(const Sampler& sampler, const CandidateGpu& candidate,
   for (const RoomStep& step : steps) {
     placement.suspensions += step.kind == RoomStep::Kind::kSuspend ? 1 : 0;
     placement.taken_bytes += step.freed_bytes;
+    const auto& lower = candidate.survey.sources.lower;
+    const auto victim = std::ranges::find(lower, step.process, &PreemptionSources::Victim::process);
+    if (step.kind == RoomStep::Kind::kSuspend && victim != lower.end())
+      placement.victim_priority =
+          std::max(placement.victim_priority, std::optional(victim->priority));
   }
   placement.spare_bytes = static_cast<int64_t>(
       SaturatingSubtract(candidate.snapshot->Available() + placement.taken_bytes, size_bytes));

@@ -11,8 +11,9 @@ namespace {
 using Leases = std::vector<LeaseRecord>;
 
 std::unexpected<Error> FailWithTaken(const std::string& id) {
-  return Fail(Reason::kAlreadyExists,
-              "Lease {} exists, from another request. Delete it, or pick another id.", id);
+  return Fail(
+      Reason::kAlreadyExists,
+      "Lease {} exists, from another request. Pick another id, or delete it if it is yours.", id);
 }
 
 }  // namespace

@@ -4,6 +4,16 @@
 #include <ranges>
 
 namespace gpukeeper {
+namespace {
+
+// The figure comes first, since a terminal may cut the rest off.
+std::string ReasonToWait(const Error& refusal) {
+  if (!refusal.shortage) return refusal.message;
+  return std::format("It lacks {}. {}", FormatBytes(refusal.shortage->shortfall_bytes),
+                     refusal.message);
+}
+
+}  // namespace
 
 LeaseQueue::LeaseQueue(const TimeSource& time, Records& records, LeaseTable& table)
     : time_(&time), records_(&records), table_(&table) {
@@ -55,6 +65,8 @@ LeaseQueue::Place LeaseQueue::PlaceOf(const QueuedRequest& queued) const {
               waiting.verdict <= kBehind};
   if (records_->lease(queued.id()) != nullptr) {
     place.reason = "It is being granted.";
+  } else if (waiting.verdict == kHolderStopped) {
+    place.reason = "Its holder is stopped, so others go first.";
   } else if (waiting.verdict == kTooFewDevices) {
     place.reason = "Too few of the GPUs that could take it are schedulable.";
   } else if (waiting.verdict == kBehind || place.reason.empty()) {
@@ -78,7 +90,7 @@ bool LeaseQueue::IsWantedByOthers(const LeaseRecord& lease) const {
 void LeaseQueue::Add(const QueuedRequest& queued, const Error& why) {
   EndLeasesOf(queued, "goes to the queue");
   records_->Put(queued);
-  waiting_[queued.id()] = {.renewed = time_->Now(), .refusal = why.message};
+  waiting_[queued.id()] = {.renewed = time_->Now(), .refusal = ReasonToWait(why)};
   for (const LeaseRecord& lease : LeasesOf(queued)) table_->Announce(lease, "is queued.");
 }
 
@@ -102,7 +114,19 @@ void LeaseQueue::Remove(const QueuedRequest& queued, std::string_view how) {
 void LeaseQueue::KeepWaiting(const QueuedRequest& queued, const Error& why) {
   if (Current(queued) == nullptr) return;
   EndLeasesOf(queued, "is back in the queue");
-  waiting_[queued.id()].refusal = why.message;
+  waiting_[queued.id()].refusal = ReasonToWait(why);
+}
+
+void LeaseQueue::Fail(const QueuedRequest& queued, const Error& why) {
+  if (Current(queued) == nullptr) return;
+  EndLeasesOf(queued, "could not be granted");
+  records_->EraseQueued(queued.id());
+  for (LeaseRecord& lease : LeasesOf(queued)) {
+    lease.state = LeaseRecord::State::kFailed;
+    lease.error = why;
+    table_->Add(lease);
+    table_->Renew(lease);
+  }
 }
 
 void LeaseQueue::EndLeasesOf(const QueuedRequest& queued, std::string_view how) {

@@ -44,6 +44,8 @@ class LeaseQueue {
   void Remove(const QueuedRequest& queued, std::string_view how);
   // After a try that failed: ends what is left of its leases, and keeps the cause.
   void KeepWaiting(const QueuedRequest& queued, const Error& why);
+  // For an error that waiting cannot cure. Its leases stay listed as FAILED.
+  void Fail(const QueuedRequest& queued, const Error& why);
   void SetPlaces(const std::vector<QueueTurn>& turns);
   void CountPassing(const std::vector<std::string>& first_ids);
 

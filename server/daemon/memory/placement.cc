@@ -1,5 +1,6 @@
 #include "server/daemon/memory/placement.h"
 
+#include <algorithm>
 #include <ranges>
 #include <set>
 #include <vector>
@@ -10,6 +11,7 @@ namespace {
 // Less is better, field by field.
 struct Cost {
   size_t suspensions = 0;
+  std::optional<int32_t> victim_priority;
   size_t disturbed_devices = 0;
   int64_t negated_links = 0;
   uint64_t taken_bytes = 0;
@@ -28,6 +30,7 @@ struct Choice {
 Choice With(Choice choice, const std::vector<Placement>& options, size_t position) {
   const Placement& added = options[position];
   choice.cost.suspensions += added.suspensions;
+  choice.cost.victim_priority = std::max(choice.cost.victim_priority, added.victim_priority);
   choice.cost.disturbed_devices += added.taken_bytes > 0 ? 1 : 0;
   choice.cost.taken_bytes += added.taken_bytes;
   choice.cost.spare_bytes += added.spare_bytes;

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -18,11 +19,13 @@ struct Placement {
   int64_t spare_bytes = 0;
   // By the other GPU's UUID.
   std::map<std::string, unsigned> nvlinks;
+  // The highest among those that it would suspend for their lower priority.
+  std::optional<int32_t> victim_priority;
 };
 
-// The positions of the best `count`, ascending. Best is to suspend the fewest, then to disturb the
-// fewest devices, to have the most NVLinks, to take the least, and last to fit most tightly. The
-// search is greedy from each device in turn. There must be `count` to choose from.
+// The positions of the best `count`, ascending. Best is to suspend the fewest and the lowest, then
+// to disturb the fewest devices, to have the most NVLinks, to take the least, and last to fit most
+// tightly. The search is greedy from each device in turn. There must be `count` to choose from.
 std::vector<size_t> ChoosePlacements(const std::vector<Placement>& options, size_t count);
 
 }  // namespace gpukeeper

@@ -49,6 +49,26 @@ bool CouldUse(const LeaseRequest& request, const std::string& gpu, uint64_t capa
          (request.ids.size() == 1 || !nvml::IsMigUuid(gpu));
 }
 
+uint64_t AddedBytes(const LeaseRequest& request, const QueueFacts& facts) {
+  if (const auto grown = facts.beyond_lease_bytes.find(request.ids[0]);
+      grown != facts.beyond_lease_bytes.end())
+    return SaturatingSubtract(request.size_bytes, grown->second);
+  // With a choice of devices, the lease may not end up where its holder is.
+  const size_t choices = request.devices.empty() ? facts.gpus.size() : request.devices.size();
+  if (request.holder == Holder() || choices > request.ids.size()) return request.total_bytes();
+  const LeaseRecord lease{.holder = request.holder};
+  std::map<std::string, uint64_t> used;
+  for (const UnleasedUse& use : facts.unleased) {
+    if (request.accepts(use.gpu) && use.process.user_id == request.owner.user_id &&
+        use.process.Holds(lease))
+      used[use.gpu] += use.bytes;
+  }
+  uint64_t added = request.total_bytes();
+  for (const uint64_t bytes : used | std::views::values)
+    added = SaturatingSubtract(added, std::min(bytes, request.size_bytes));
+  return added;
+}
+
 std::vector<QueueTurn> PlanQueue(const std::vector<const QueuedRequest*>& queue,
                                  const QueueFacts& facts, const Quotas& quotas) {
   std::vector<Contender> order;
@@ -71,9 +91,16 @@ std::vector<QueueTurn> PlanQueue(const std::vector<const QueuedRequest*>& queue,
       turn.verdict = Verdict::kTooFewDevices;
       continue;
     }
-    if (const Result<> booked = BookQuotas(quotas.LimitsOf(use->who, request.by_user),
-                                           request.total_bytes(), quota_use);
-        !booked) {
+    if (request.holder.process && facts.stopped.contains(*request.holder.process)) {
+      turn.verdict = Verdict::kHolderStopped;
+      continue;
+    }
+    // Its quota may have been lowered since it came.
+    Result<> booked = quotas.CheckPriority(use->who, request.by_user, request.priority);
+    if (booked && !quotas.empty())
+      booked = BookQuotas(quotas.LimitsOf(use->who, request.by_user), AddedBytes(request, facts),
+                          quota_use);
+    if (!booked) {
       turn.verdict = Verdict::kOverQuota;
       turn.error = booked.error();
       continue;
@@ -91,10 +118,10 @@ std::vector<QueueTurn> PlanQueue(const std::vector<const QueuedRequest*>& queue,
 }
 
 std::map<std::string, uint64_t> BytesAhead(const std::vector<QueueTurn>& turns,
-                                           const QueuedRequest& queued, const QueueFacts& facts) {
+                                           const QueuedRequest* queued, const QueueFacts& facts) {
   std::map<std::string, uint64_t> ahead;
   for (const QueueTurn& turn : turns) {
-    if (turn.queued == &queued) break;
+    if (turn.queued == queued) break;
     if (!turn.waits_for_memory()) continue;
     for (const auto& [gpu, room] : facts.gpus) {
       if (CouldUse(turn.queued->request, gpu, room.capacity_bytes))
@@ -111,7 +138,7 @@ std::vector<std::string> FindPassed(const std::vector<QueueTurn>& turns,
   const auto own = std::ranges::find(turns, &granted, &QueueTurn::queued);
   for (const QueueTurn& turn : std::ranges::subrange(own, turns.end())) {
     const QueuedRequest& other = *turn.queued;
-    if (other.request.priority == granted.request.priority && turn.waits_for_memory() &&
+    if (other.request.priority == granted.request.priority && turn.verdict <= Verdict::kOverQuota &&
         other.create_time < granted.create_time && seen.insert(other.request.owner.Key()).second)
       passed.push_back(other.id());
   }

@@ -28,14 +28,16 @@ bool TimeCanCure(const Error& error) {
 }  // namespace
 
 QueueScheduler::QueueScheduler(Loop& loop, const TimeSource& time, Records& records,
-                               Sampler& sampler, Holds& holds, const Suspender& suspender,
-                               const UsageReader& usage, LeaseQueue& queue,
+                               Sampler& sampler, Holds& holds, ProcReader& proc,
+                               const Suspender& suspender, const UsageReader& usage,
+                               LeaseQueue& queue,
                                std::function<LeaseTransaction()> make_transaction,
                                CountWait count_wait)
     : loop_(&loop),
       time_(&time),
       records_(&records),
       sampler_(&sampler),
+      proc_(&proc),
       suspender_(&suspender),
       usage_(&usage),
       queue_(&queue),
@@ -73,6 +75,7 @@ bool QueueScheduler::IsContested(const Owner& owner, bool by_user) const {
 std::vector<QueueTurn> QueueScheduler::Plan(const QueueFacts& reading,
                                             const QueuedRequest* newcomer) const {
   QueueFacts facts = usage_->WithLeases(reading);
+  facts.stopped = stopped_;
   std::vector<const QueuedRequest*> requests;
   for (const QueuedRequest& queued : records_->journal().queue | std::views::values)
     requests.push_back(&queued);
@@ -89,7 +92,7 @@ Result<> QueueScheduler::CheckQuota(const LeaseRequest& request, const QueueFact
   const UnixUser who = usage_->Describe(request.owner);
   GK_TRY(quotas_.CheckPriority(who, request.by_user, request.priority));
   return quotas_.CheckMemory(who, request.by_user, usage_->WithLeases(reading).owners,
-                             request.total_bytes());
+                             AddedBytes(request, reading));
 }
 
 Async<std::vector<LeaseRecord>> QueueScheduler::Submit(LeaseRequest request, Deadline deadline) {
@@ -117,7 +120,7 @@ Async<std::vector<LeaseRecord>> QueueScheduler::GrantNew(const QueuedRequest& ne
     const std::vector<QueueTurn> turns = Plan(reading, &newcomer);
     const auto own = std::ranges::find(turns, &newcomer, &QueueTurn::queued);
     if (own->error) co_return std::unexpected(*own->error);
-    terms.ahead_bytes = BytesAhead(turns, newcomer, reading);
+    terms.ahead_bytes = BytesAhead(turns, &newcomer, reading);
     terms.check = [this, request, reading] { return CheckQuota(request, reading); };
     passed = FindPassed(turns, newcomer);
   }
@@ -152,16 +155,23 @@ asio::awaitable<QueueScheduler::GrowthCheck> QueueScheduler::PrepareGrowth(Lease
   QueueFacts reading;
   if (IsContested(lease.owner, lease.by_user)) reading = co_await usage_->ReadDevices();
   co_return [this, lease, reading](uint64_t more_bytes, uint64_t available_bytes) -> Result<> {
+    // A priority that its owner has lost since then no longer puts it ahead.
+    const bool keeps_priority =
+        quotas_.CheckPriority(usage_->Describe(lease.owner), lease.by_user, lease.priority)
+            .has_value();
     const QueuedRequest growth{.request = {.ids = {lease.id},
                                            .devices = {lease.gpu},
                                            .size_bytes = more_bytes,
                                            .owner = lease.owner,
                                            .by_user = lease.by_user,
-                                           .priority = lease.priority},
+                                           .priority = keeps_priority ? lease.priority : 0},
                                .create_time = time_->WallNow()};
-    GK_TRY(quotas_.CheckMemory(usage_->Describe(lease.owner), lease.by_user,
-                               usage_->WithLeases(reading).owners, more_bytes));
-    const uint64_t ahead = BytesAhead(Plan(reading, &growth), growth, reading)[lease.gpu];
+    const std::vector<QueueTurn> turns = Plan(reading, &growth);
+    GK_TRY(CheckQuota(growth.request, reading));
+    if (const auto own = std::ranges::find(turns, &growth, &QueueTurn::queued); own->error)
+      return std::unexpected(*own->error);
+    more_bytes = AddedBytes(growth.request, reading);
+    const uint64_t ahead = BytesAhead(turns, &growth, reading)[lease.gpu];
     const uint64_t left = SaturatingSubtract(available_bytes, ahead);
     if (ahead == 0 || more_bytes <= left) return {};
     return FailWithShortage({left, more_bytes - left},
@@ -177,25 +187,25 @@ Async<> QueueScheduler::Run() {
       pace.reset();
       queue_->SetPlaces({});
       backoffs_.clear();
+      stopped_.clear();
+      sampler_->SetQueuedBytes({});
       co_await wakeup_.Wait(kNoDeadline);
       continue;
     }
     if (!pace) pace = sampler_->RequestOwnInterval(kQueueSampleInterval);
-    const bool has_granted = co_await GrantNext();
-    if (!has_granted) co_await wakeup_.Wait(Clock::now() + kRetryPause);
+    const bool has_changed = co_await GrantNext();
+    if (!has_changed) co_await wakeup_.Wait(Clock::now() + kRetryPause);
   }
 }
 
-asio::awaitable<bool> QueueScheduler::GrantNext() {
-  struct Try {
-    QueuedRequest queued;
-    GrantTerms terms;
-    std::vector<std::string> passed;
-  };
-  const QueueFacts reading = co_await usage_->ReadDevices();
+std::vector<QueueScheduler::Try> QueueScheduler::ChooseTries(const QueueFacts& reading) {
   const std::vector<QueueTurn> turns = Plan(reading, nullptr);
   queue_->SetPlaces(turns);
-  if (!records_->status() || !suspender_->CheckNotStopping()) co_return false;
+  std::map<std::string, uint64_t> queued_bytes = BytesAhead(turns, nullptr, reading);
+  for (auto& [gpu, bytes] : queued_bytes)
+    bytes = std::min(bytes, reading.gpus.at(gpu).capacity_bytes);
+  sampler_->SetQueuedBytes(std::move(queued_bytes));
+  if (!records_->status() || !suspender_->CheckNotStopping()) return {};
   std::erase_if(backoffs_, [now = time_->Now()](const auto& entry) {
     return now >= std::max(entry.second.next_try, entry.second.next_survey);
   });
@@ -215,11 +225,44 @@ asio::awaitable<bool> QueueScheduler::GrantNext() {
       return CheckQuota(queued.request, reading);
     };
     tries.push_back({queued,
-                     {queued.tokens, BytesAhead(turns, queued, reading),
+                     {queued.tokens, BytesAhead(turns, &queued, reading),
                       time_->Now() >= backoff.next_survey, check},
                      FindPassed(turns, queued)});
     if (tries.size() == kMaxTriesInARound) break;
   }
+  return tries;
+}
+
+asio::awaitable<bool> QueueScheduler::CheckHolders(const std::vector<Try>& tries) {
+  std::set<ProcessKey> holders = stopped_;
+  for (const Try& next : tries) {
+    if (next.queued.request.holder.process) holders.insert(*next.queued.request.holder.process);
+  }
+  if (holders.empty()) co_return false;
+  const Result<> trusted = co_await proc_->CheckPids();
+  const auto processes = co_await proc_->Identify(holders | std::ranges::to<std::vector>(),
+                                                  ProcReader::Names::kWithout);
+  if (!trusted || !processes) co_return false;
+  std::set<ProcessKey> stopped;
+  for (const auto& process : *processes | std::views::values) {
+    if (process && process->stopped) stopped.insert(process->key);
+  }
+  bool has_changed = std::exchange(stopped_, stopped) != stopped;
+  for (const Try& next : tries) {
+    const std::optional<ProcessKey>& holder = next.queued.request.holder.process;
+    if (!holder) continue;
+    const Result<ProcessIdentity>& process = processes->at(holder->pid);
+    if (process ? !process->zombie : process.error().reason != Reason::kNotFound) continue;
+    queue_->Remove(next.queued, "has lost its holder");
+    has_changed = true;
+  }
+  co_return has_changed;
+}
+
+asio::awaitable<bool> QueueScheduler::GrantNext() {
+  const QueueFacts reading = co_await usage_->ReadDevices();
+  const std::vector<Try> tries = ChooseTries(reading);
+  if (co_await CheckHolders(tries)) co_return true;
   for (const Try& next : tries) {
     const SharedFuture<> outcome = tries_.Join(
         next.queued.id(), [this, next] { return TryQueued(next.queued, next.terms, next.passed); });
@@ -242,7 +285,9 @@ Async<> QueueScheduler::TryQueued(QueuedRequest queued, GrantTerms terms,
     co_return Result<>();
   }
   const Error& error = granted.error();
-  VLOG(1) << "Lease " << queued.id() << " stays in the queue. " << error.message;
+  // Its holder has outgrown its limit meanwhile.
+  if (error.reason == Reason::kInUse) queue_->Fail(queued, error);
+  VLOG(1) << "Lease " << queued.id() << " is not granted. " << error.message;
   Backoff& backoff = backoffs_[queued.tokens[0]];
   if (transaction.has_reserved()) backoff.next_try = time_->Now() + kRetryPause;
   if (transaction.has_surveyed())

@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <map>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -21,9 +22,9 @@ class QueueScheduler {
   using CountWait = std::function<void(Clock::duration)>;
 
   QueueScheduler(Loop& loop, const TimeSource& time, Records& records, Sampler& sampler,
-                 Holds& holds, const Suspender& suspender, const UsageReader& usage,
-                 LeaseQueue& queue, std::function<LeaseTransaction()> make_transaction,
-                 CountWait count_wait);
+                 Holds& holds, ProcReader& proc, const Suspender& suspender,
+                 const UsageReader& usage, LeaseQueue& queue,
+                 std::function<LeaseTransaction()> make_transaction, CountWait count_wait);
 
   // Never ends. Grants what waits.
   Async<> Run();
@@ -38,6 +39,12 @@ class QueueScheduler {
   asio::awaitable<GrowthCheck> PrepareGrowth(LeaseRecord lease);
 
  private:
+  struct Try {
+    QueuedRequest queued;
+    GrantTerms terms;
+    // As FindPassed.
+    std::vector<std::string> passed;
+  };
   // Keeps a request whose tries are costly from being tried at every change.
   struct Backoff {
     Clock::time_point next_try;
@@ -50,7 +57,11 @@ class QueueScheduler {
   Result<> CheckQuota(const LeaseRequest& request, const QueueFacts& reading) const;
   Async<std::vector<LeaseRecord>> GrantNew(const QueuedRequest& newcomer, Deadline deadline);
   Result<> CheckCanWait(const LeaseRequest& request, const Error& refusal) const;
-  // Returns whether it has granted one.
+  std::vector<Try> ChooseTries(const QueueFacts& reading);
+  // Removes those whose holder has ended, and notes holders that are stopped or run again. Returns
+  // whether anything has changed.
+  asio::awaitable<bool> CheckHolders(const std::vector<Try>& tries);
+  // Returns whether the queue has changed, so that it must be planned again.
   asio::awaitable<bool> GrantNext();
   Async<> TryQueued(QueuedRequest queued, GrantTerms terms, std::vector<std::string> passed);
   void OnSample();
@@ -59,6 +70,7 @@ class QueueScheduler {
   const TimeSource* time_;
   Records* records_;
   Sampler* sampler_;
+  ProcReader* proc_;
   const Suspender* suspender_;
   const UsageReader* usage_;
   LeaseQueue* queue_;
@@ -70,6 +82,7 @@ class QueueScheduler {
   SingleFlight<void, std::string> tries_;
   // By first token.
   std::map<std::string, Backoff> backoffs_;
+  std::set<ProcessKey> stopped_;
   // What each schedulable device had available at the last sample.
   std::map<std::string, uint64_t> sampled_bytes_;
   std::vector<Cleanup> listening_;

@@ -25,7 +25,8 @@ Result<uint64_t> ParseMemory(std::string_view text) {
   if (text == "0") return 0;
   const std::expected<uint64_t, std::string> bytes = ParseJobSize(text);
   if (bytes) return *bytes;
-  return Fail(Reason::kInvalidArgument, "{}.", Printable(bytes.error(), 256));
+  return Fail(Reason::kInvalidArgument, "{}{}", Printable(bytes.error(), 256),
+              bytes.error().ends_with('?') ? "" : ".");
 }
 
 Result<int32_t> ParsePriority(std::string_view text) {
@@ -54,10 +55,13 @@ Result<> Quotas::AddLine(std::string_view line) {
   const std::string rest = absl::StrJoin(words | std::views::drop(2), " ");
   const std::vector<std::string_view> settings = SplitText(rest, " =,;");
   if (settings.empty() || !IsSettingName(settings[0]) || words[1].contains(',')) {
-    return Fail(Reason::kInvalidArgument,
-                "give one name and its settings, as in 'user ann memory=40GiB priority=5'.");
+    return Fail(
+        Reason::kInvalidArgument,
+        "give one name, then memory or priority, as in 'user ann memory=40GiB priority=5'.");
   }
   std::string name(words[1]);
+  // As limits.conf writes a group.
+  if (kind == "group" && name.starts_with('@')) name.erase(0, 1);
   if (name.contains('*') && (name != "*" || kind == "group"))
     return Fail(Reason::kInvalidArgument, "the only patterns are 'user *' and 'certificate *'.");
   if (kind == "certificate" && !name.contains("://")) absl::AsciiStrToLower(&name);
@@ -135,7 +139,7 @@ std::map<std::string, uint64_t> Quotas::UseOfScopes(const OwnerUses& uses) const
 }
 
 Result<> Quotas::CheckPriority(const UnixUser& who, bool by_user, int32_t priority) const {
-  if (IsExempt(who.owner, by_user)) return {};
+  if (priority <= 0 || IsExempt(who.owner, by_user)) return {};
   std::optional<int32_t> of_others = DefaultRule(who.owner, by_user).priority;
   for (const std::string& group : who.groups)
     of_others = std::max(of_others, Find("group " + group).priority);
@@ -149,10 +153,11 @@ Result<> Quotas::CheckPriority(const UnixUser& who, bool by_user, int32_t priori
 }
 
 Result<> Quotas::CheckFits(const Limit& limit, uint64_t used_bytes, uint64_t more_bytes) {
-  if (SaturatingAdd(used_bytes, more_bytes) <= limit.bytes) return {};
-  return Fail(Reason::kQuotaExceeded,
-              "The quota of {} is {}, of which {} is taken, and this needs {}.", limit.scope,
-              FormatBytes(limit.bytes), FormatBytes(used_bytes), FormatBytes(more_bytes));
+  if (more_bytes == 0 || SaturatingAdd(used_bytes, more_bytes) <= limit.bytes) return {};
+  return Fail(
+      Reason::kQuotaExceeded,
+      "The quota of {} is {}, of which {} is used, leased or queued for, and this needs {}.",
+      limit.scope, FormatBytes(limit.bytes), FormatBytes(used_bytes), FormatBytes(more_bytes));
 }
 
 Result<> Quotas::CheckMemory(const UnixUser& who, bool by_user, const OwnerUses& uses,

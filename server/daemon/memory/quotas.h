@@ -3,6 +3,7 @@
 
 #include <map>
 #include <optional>
+#include <ranges>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -32,6 +33,8 @@ class Quotas {
 
   static Result<Quotas> Parse(std::string_view text);
 
+  // Whom it has a line for, as in "user ann".
+  auto scopes() const { return rules_ | std::views::keys; }
   bool empty() const { return rules_.empty(); }
   // Its own comes first, and then its groups'. Without `by_user`, only a line that names the
   // owner's certificate applies.

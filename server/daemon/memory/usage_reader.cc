@@ -15,17 +15,22 @@ OwnerUse& UsageReader::EntryOf(const Owner& owner, OwnerUses& uses) const {
   return entry->second;
 }
 
-void UsageReader::AddUnleased(const MemorySnapshot& snapshot, OwnerUses& uses) const {
+void UsageReader::AddUnleased(const std::string& gpu, const MemorySnapshot& snapshot,
+                              QueueFacts& facts) const {
   HolderIndex index;
   const std::map<std::string, uint64_t> use = snapshot.Use();
   for (const LeaseRecord& lease : snapshot.leases) {
     index.Add(lease);
-    EntryOf(lease.owner, uses).bytes += SaturatingSubtract(use.at(lease.id), lease.size_bytes);
+    const uint64_t beyond = SaturatingSubtract(use.at(lease.id), lease.size_bytes);
+    if (beyond > 0)
+      EntryOf(lease.owner, facts.owners).bytes += facts.beyond_lease_bytes[lease.id] = beyond;
   }
   for (const GpuProcess& process : snapshot.gpu_processes) {
-    if (process.presence == GpuProcess::Presence::kRunning && process.ancestry.user_id &&
-        index.HeldBy(process.ancestry).empty())
-      EntryOf({.user_id = process.ancestry.user_id}, uses).bytes += process.bytes;
+    if (process.presence != GpuProcess::Presence::kRunning || !process.ancestry.user_id ||
+        !index.HeldBy(process.ancestry).empty())
+      continue;
+    EntryOf({.user_id = process.ancestry.user_id}, facts.owners).bytes += process.bytes;
+    facts.unleased.push_back({process.ancestry, gpu, process.bytes});
   }
 }
 
@@ -42,7 +47,7 @@ asio::awaitable<QueueFacts> UsageReader::ReadDevices() const {
   QueueFacts facts;
   for (const auto& [gpu, snapshot] : std::views::zip(gpus, snapshots)) {
     if (!snapshot) continue;
-    AddUnleased(*snapshot, facts.owners);
+    AddUnleased(gpu, *snapshot, facts);
     if (sampler_->HealthOf(gpu).schedulable)
       facts.gpus[gpu] = {snapshot->Available(),
                          snapshot->memory.free_bytes + snapshot->memory.used_bytes};

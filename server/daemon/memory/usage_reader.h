@@ -26,7 +26,7 @@ class UsageReader {
   UnixUser Describe(const Owner& owner) const;
 
  private:
-  void AddUnleased(const MemorySnapshot& snapshot, OwnerUses& uses) const;
+  void AddUnleased(const std::string& gpu, const MemorySnapshot& snapshot, QueueFacts& facts) const;
   OwnerUse& EntryOf(const Owner& owner, OwnerUses& uses) const;
 
   Loop* loop_;

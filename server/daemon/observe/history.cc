@@ -9,7 +9,7 @@ constexpr std::chrono::seconds kUsageWritePeriod{10};
 // These bound what waits while the disk fails or hangs.
 constexpr size_t kMaxUnsavedEvents = 4096;
 constexpr size_t kMaxUnsavedUsage = 65'536;
-constexpr int kMaxReadings = 8;
+constexpr size_t kMaxReadings = 4;
 
 }  // namespace
 
@@ -59,13 +59,13 @@ Async<> History::Flush(Deadline deadline) {
   co_return written;
 }
 
-Async<UsageReport> History::ReadUsage(WallTime since, UsageReport::Grouping grouping) {
-  if (readings_ >= kMaxReadings)
+Async<UsageReport> History::ReadUsage(std::string caller, WallTime since,
+                                      UsageReport::Grouping grouping) {
+  if (readers_.count(caller) >= kMaxReadings)
     co_return Fail(Reason::kBusy,
-                   "The daemon is already reading {} usage reports. Try again later.",
+                   "The daemon is already reading {} usage reports for you. Try again later.",
                    kMaxReadings);
-  ++readings_;
-  const Cleanup done([this] { --readings_; });
+  const Cleanup done([this, entry = readers_.insert(caller)] { readers_.erase(entry); });
   if (const Result<> written = co_await Flush(kNoDeadline); !written)
     co_return Fail(Reason::kStorageFailed,
                    "The history cannot be written, so it is out of date: {}",

@@ -2,6 +2,8 @@
 #define GPUKEEPER_SERVER_DAEMON_OBSERVE_HISTORY_H_
 
 #include <memory>
+#include <set>
+#include <string>
 
 #include "server/daemon/runtime/blocking_thread.h"
 #include "server/daemon/store/history_file.h"
@@ -25,8 +27,8 @@ class History {
 
   // Hands all that is unsaved to the file's thread. It is kept for the next try if that fails.
   Async<> Flush(Deadline deadline);
-  // With all that has been added so far.
-  Async<UsageReport> ReadUsage(WallTime since, UsageReport::Grouping grouping);
+  // With all that has been added so far. Each caller may have only a few under way.
+  Async<UsageReport> ReadUsage(std::string caller, WallTime since, UsageReport::Grouping grouping);
 
  private:
   std::shared_ptr<HistoryFile> file_;
@@ -34,7 +36,8 @@ class History {
   HistoryChanges unsaved_;
   Wakeup wakeup_;
   bool is_failing_ = false;
-  int readings_ = 0;
+  // The callers of the readings under way.
+  std::multiset<std::string> readers_;
 };
 
 }  // namespace gpukeeper
