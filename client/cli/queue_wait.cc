@@ -18,8 +18,8 @@ namespace {
 
 using WaitClock = std::chrono::steady_clock;
 
-// NOLINTNEXTLINE(cppcoreguidelines-avoid-non-const-global-variables): a signal handler sees no
-// other.
+// A signal handler can reach only a global.
+// NOLINTNEXTLINE(cppcoreguidelines-avoid-non-const-global-variables)
 std::atomic<int> caught_signal = 0;
 
 // Puts off the signals that end a program, until it is destroyed.
@@ -80,8 +80,11 @@ absl::Status WatchUntilGranted(Invocation& cli, v1::WatchLeasesResponse& last,
   const Cancellation stop;
   const auto on_message = [&](const v1::WatchLeasesResponse& response) {
     last = response;
-    if (last.leases().empty() || last.leases(0).state() != v1::Lease::QUEUED) return stop.Cancel();
-    display.Show(last.leases(0).queue_place());
+    if (last.leases().empty() || last.leases(0).state() != v1::Lease::QUEUED) {
+      stop.Cancel();
+    } else {
+      display.Show(last.leases(0).queue_place());
+    }
   };
   const Watch watch = cli.client().WatchLeases(request, {on_message}, {.cancellation = stop});
   WaitClock::time_point next_renewal = WaitClock::now() + period;

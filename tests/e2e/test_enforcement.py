@@ -1,6 +1,5 @@
 """The gate and the holds, through faults, restarts and resizes."""
 
-import os
 import signal
 from pathlib import Path
 

@@ -262,8 +262,8 @@ def test_nobody_is_suspended_for_a_waiter_that_has_ended(api, start_job):
     start_job(GPUKEEPER_LEASE=api.lease(30 * GIB).token, GPUKEEPER_ALLOW="suspend")
     api.lease(70 * GIB, priority=1, holder={"process": waiter.name}, queue=True)
     waiter.kill()
-    api.DeleteLease(name=blocking.name)
     wait_until(lambda: not api.queue())
+    api.DeleteLease(name=blocking.name)
     assert (api.job_history(), api.available()) == ([], 50 * GIB)
 
 

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from support import GIB, wait_until
-from support.api import ApiError, outcome, refused, steps_of
+from support.api import ApiError, enum_name, outcome, refused, steps_of
 from support.job import START, Job
 from support.users import users_of
 
@@ -205,6 +205,6 @@ def test_a_large_request_is_granted_while_eleven_users_keep_asking_for_small_one
         small = others[turn % 11].api.lease(10 * GIB, queue=True)
         if small.device:
             running.append(small.name)
-    assert api.granted(large).held_bytes == 40 * GIB
+    assert enum_name(api.granted(large), "state") == "HELD"
     assert turn == 8 + 3
     wait_until(lambda: [usage.key for usage in api.GetUsage().usages][:1] == [ann.name])

@@ -37,13 +37,13 @@ Result<std::vector<std::string>> IdsOf(const v1::BatchCreateLeasesRequest& reque
 struct LeaseHandlers {
   Result<LeaseRecord> FindLease(const Call& call, std::string_view text) const {
     GK_ASSIGN(const ResourceName name, ParseName("name", text, kLeaseForm));
-    GK_ASSIGN(const LeaseRecord lease, queue.Find(name.root));
+    GK_ASSIGN(LeaseRecord lease, queue.Find(name.root));
     if (call.is_user) GK_TRY(CheckOwns(call.caller, lease));
     return lease;
   }
 
   Result<LeaseRecord> FindGranted(const Call& call, std::string_view text) const {
-    GK_ASSIGN(const LeaseRecord lease, FindLease(call, text));
+    GK_ASSIGN(LeaseRecord lease, FindLease(call, text));
     if (lease.state != LeaseRecord::State::kQueued) return lease;
     return Fail(Reason::kInUse, "Lease {} is still in the queue. Wait for its grant, or delete it.",
                 lease.id);

@@ -92,6 +92,7 @@ Async<> LeaseReconciler::Run() {
     if (Clock::now() >= next_expiry) {
       next_expiry = Clock::now() + kPeriod;
       co_await Expire();
+      co_await ExpireQueued();
     }
     holds_->StopIdleWorkers();
     for (const LeaseRecord* lease : records_->LeasesOn("")) {
@@ -123,25 +124,11 @@ asio::awaitable<void> LeaseReconciler::Expire() {
   std::set<ProcessKey> processes;
   for (const LeaseRecord* lease : records_->LeasesOn(""))
     processes.insert_range(ProcessesOf(*lease));
-  std::vector<QueuedRequest> overdue;
-  for (const QueuedRequest& queued : records_->journal().queue | std::views::values) {
-    if (time_->Now() < queue_->ExpiryOf(queued)) continue;
-    overdue.push_back(queued);
-    if (queued.request.holder.process) processes.insert(*queued.request.holder.process);
-  }
   const std::set<ProcessKey> ended = co_await FindEnded(*proc_, std::move(processes));
   // The end of a suspended one counts once the suspender has seen it.
   const auto has_ended = [&](const ProcessKey& process) {
     return ended.contains(process) && records_->suspension(process) == nullptr;
   };
-  for (const QueuedRequest& queued : overdue) {
-    if (queue_->Current(queued) == nullptr || time_->Now() < queue_->ExpiryOf(queued)) continue;
-    if (queued.request.holder.process && !ended.contains(*queued.request.holder.process)) {
-      queue_->Renew(queued);
-    } else {
-      queue_->Remove(queued, "has expired");
-    }
-  }
   for (const LeaseRecord* lease : records_->LeasesOn("")) {
     if (lease->state == LeaseState::kPending) continue;
     // The ledger also knows processes that are outside the daemon's pid namespace.
@@ -162,6 +149,26 @@ asio::awaitable<void> LeaseReconciler::Expire() {
         for (std::set<ProcessKey>* processes : {&changed.members, &changed.gated, &changed.ungated})
           std::erase_if(*processes, has_ended);
       });
+    }
+  }
+}
+
+asio::awaitable<void> LeaseReconciler::ExpireQueued() {
+  std::vector<QueuedRequest> overdue;
+  std::set<ProcessKey> holders;
+  for (const QueuedRequest& queued : records_->journal().queue | std::views::values) {
+    if (time_->Now() < queue_->ExpiryOf(queued)) continue;
+    overdue.push_back(queued);
+    if (queued.request.holder.process) holders.insert(*queued.request.holder.process);
+  }
+  if (overdue.empty()) co_return;
+  const std::set<ProcessKey> ended = co_await FindEnded(*proc_, std::move(holders));
+  for (const QueuedRequest& queued : overdue) {
+    if (queue_->Current(queued) == nullptr || time_->Now() < queue_->ExpiryOf(queued)) continue;
+    if (queued.request.holder.process && !ended.contains(*queued.request.holder.process)) {
+      queue_->Renew(queued);
+    } else {
+      queue_->Remove(queued, "has expired");
     }
   }
 }

@@ -42,6 +42,7 @@ class LeaseReconciler {
 
   Deadline NextRound() const;
   asio::awaitable<void> Expire();
+  asio::awaitable<void> ExpireQueued();
   // For a lease none of whose processes lives.
   bool IsForgotten(const LeaseRecord& lease) const;
   Async<> ReconcileIfChanged(std::string gpu);

@@ -11,7 +11,7 @@ namespace {
 
 // Nothing announces that a job without a lease has freed memory, so the sampler must see it.
 constexpr std::chrono::milliseconds kQueueSampleInterval{100};
-constexpr std::chrono::seconds kRetryPause{1};
+constexpr std::chrono::seconds kQueueRetryPause{1};
 // After a try that took from other jobs in vain.
 constexpr std::chrono::seconds kPreemptionPause{30};
 // A try that takes longer, as one that suspends does, goes on beside those for other devices.
@@ -194,7 +194,7 @@ Async<> QueueScheduler::Run() {
     }
     if (!pace) pace = sampler_->RequestOwnInterval(kQueueSampleInterval);
     const bool has_changed = co_await GrantNext();
-    if (!has_changed) co_await wakeup_.Wait(Clock::now() + kRetryPause);
+    if (!has_changed) co_await wakeup_.Wait(Clock::now() + kQueueRetryPause);
   }
 }
 
@@ -289,10 +289,10 @@ Async<> QueueScheduler::TryQueued(QueuedRequest queued, GrantTerms terms,
   if (error.reason == Reason::kInUse) queue_->Fail(queued, error);
   VLOG(1) << "Lease " << queued.id() << " is not granted. " << error.message;
   Backoff& backoff = backoffs_[queued.tokens[0]];
-  if (transaction.has_reserved()) backoff.next_try = time_->Now() + kRetryPause;
+  if (transaction.has_reserved()) backoff.next_try = time_->Now() + kQueueRetryPause;
   if (transaction.has_surveyed())
     backoff.next_survey =
-        time_->Now() + (transaction.has_made_room() ? kPreemptionPause : kRetryPause);
+        time_->Now() + (transaction.has_made_room() ? kPreemptionPause : kQueueRetryPause);
   // A grant that could not be saved had left the queue already.
   if (error.reason == Reason::kStorageFailed && records_->queued(queued.id()) == nullptr &&
       records_->lease(queued.id()) == nullptr)

@@ -76,25 +76,25 @@ void EventLog::AddLease(const LeaseNotice& notice) {
        .error = notice.lease.error});
 }
 
-Result<EventLog::Page> EventLog::Read(const Query& query) const {
-  Page page;
-  uint64_t after = query.cursor == "now" ? last_sequence_ : 0;
-  if (!query.cursor.empty() && query.cursor != "now") {
-    const std::vector<std::string_view> parts = SplitText(query.cursor, ":");
-    const std::optional<uint64_t> sequence =
-        parts.size() == 2 ? ParseNumber(parts[1]) : std::nullopt;
-    page.missed = sequence && parts[0] != instance_id_;
-    if (!sequence || (!page.missed && *sequence > last_sequence_)) {
-      return Fail(Reason::kInvalidArgument,
-                  "cursor must be one from a response, 'now' or empty, but is {}.",
-                  Quoted(query.cursor));
-    }
-    if (!page.missed) after = *sequence;
-    // A crash may have lost that run's last events, whose numbers later ones then took.
-    if (const auto run = earlier_runs_.find(parts[0]); page.missed && run != earlier_runs_.end())
-      after = std::min(*sequence, run->second);
+Result<std::pair<uint64_t, bool>> EventLog::ParseCursor(const std::string& cursor) const {
+  if (cursor.empty() || cursor == "now")
+    return std::pair(cursor.empty() ? 0 : last_sequence_, false);
+  const std::vector<std::string_view> parts = SplitText(cursor, ":");
+  const std::optional<uint64_t> sequence = parts.size() == 2 ? ParseNumber(parts[1]) : std::nullopt;
+  if (!sequence || (parts[0] == instance_id_ && *sequence > last_sequence_)) {
+    return Fail(Reason::kInvalidArgument,
+                "cursor must be one from a response, 'now' or empty, but is {}.", Quoted(cursor));
   }
+  if (parts[0] == instance_id_) return std::pair(*sequence, false);
+  // A crash may have lost that run's last events, whose numbers later ones then took.
+  const auto run = earlier_runs_.find(parts[0]);
+  return std::pair(run == earlier_runs_.end() ? 0 : std::min(*sequence, run->second), true);
+}
 
+Result<EventLog::Page> EventLog::Read(const Query& query) const {
+  GK_ASSIGN(const auto start, ParseCursor(query.cursor));
+  const uint64_t after = start.first;
+  Page page{.missed = start.second};
   for (const auto& [kind, ring] : rings_) {
     if (!query.kinds.empty() && !query.kinds.contains(kind)) continue;
     page.missed |= !query.cursor.empty() && ring.last_dropped > after;

@@ -113,6 +113,9 @@ class EventLog {
     uint64_t last_dropped = 0;
   };
 
+  // The sequence to go on after, and whether the cursor is from an earlier run.
+  Result<std::pair<uint64_t, bool>> ParseCursor(const std::string& cursor) const;
+
   std::string instance_id_;
   std::map<NodeEvent::Kind, Ring> rings_;
   uint64_t last_sequence_ = 0;

@@ -1,6 +1,7 @@
 #ifndef GPUKEEPER_SERVER_DAEMON_OBSERVE_USAGE_METER_H_
 #define GPUKEEPER_SERVER_DAEMON_OBSERVE_USAGE_METER_H_
 
+#include <map>
 #include <set>
 
 #include "server/daemon/jobs/user_directory.h"
@@ -24,8 +25,23 @@ class UsageMeter {
   Async<> Run();
 
  private:
-  // Returns the users that it has met.
-  std::set<uid_t> Charge(const DeviceStatus& device, std::chrono::duration<double> time) const;
+  struct ProcessUse {
+    // What no lease has been charged for.
+    uint64_t bytes = 0;
+    const LeaseRecord* lease = nullptr;
+  };
+  // One device, over one step of time.
+  struct Sample {
+    const DeviceStatus* device;
+    std::chrono::sys_time<std::chrono::hours> hour;
+    double seconds;
+    std::map<pid_t, ProcessUse> processes;
+
+    double Amount(uint64_t bytes) const;
+  };
+
+  void ChargeLease(const LeaseRecord& lease, Sample& sample) const;
+  void ChargeTheRest(const Sample& sample, std::set<uid_t>& met_users) const;
 
   const Sampler* sampler_;
   const Records* records_;

@@ -62,10 +62,28 @@ TEST(PlanQueue, AGroupsQuotaIsSharedAndItsLargeRequestIsNotPassed) {
             std::pair(kOverQuota, kTry));
 }
 
+// Returns how many earlier requests could use a GPU that `later` may take.
+int ExpectNoDelay(const std::vector<QueueTurn>& turns, size_t later, const QueueFacts& facts) {
+  auto ahead = BytesAhead(turns, turns[later].queued, facts);
+  const LeaseRequest& request = turns[later].queued->request;
+  int passes = 0;
+  for (const auto& [gpu, room] : facts.gpus) {
+    if (!request.accepts(gpu) || ahead[gpu] + request.size_bytes > room.available_bytes) continue;
+    EXPECT_EQ(turns[later].verdict, QueueTurn::Verdict::kTry);
+    for (size_t earlier = 0; earlier < later; ++earlier) {
+      const LeaseRequest& other = turns[earlier].queued->request;
+      if (!other.accepts(gpu)) continue;
+      ++passes;
+      EXPECT_LE(other.size_bytes, room.available_bytes - request.size_bytes);
+    }
+  }
+  return passes;
+}
+
 // Whatever a later request may take, each earlier one still fits wherever it did.
 TEST(PlanQueue, NoRequestMayTakeWhatAnEarlierOneCouldUse) {
-  std::mt19937 random(1);  // NOLINT(cert-msc32-c,cert-msc51-cpp,bugprone-random-generator-seed): a
-                           // failure must repeat.
+  // NOLINTNEXTLINE(cert-msc32-c,cert-msc51-cpp,bugprone-random-generator-seed): it must repeat.
+  std::mt19937 random(1);
   const UnixUser ann = Student("ann", 1);
   int passes = 0;
   for (int round = 0; round < 500; ++round) {
@@ -82,19 +100,7 @@ TEST(PlanQueue, NoRequestMayTakeWhatAnEarlierOneCouldUse) {
     const std::vector<QueueTurn> turns = PlanQueue(queue, facts, Quotas());
     for (size_t later = 0; later < requests.size(); ++later) {
       ASSERT_EQ(turns[later].queued, &requests[later]);
-      auto ahead = BytesAhead(turns, requests[later], facts);
-      const LeaseRequest& request = requests[later].request;
-      for (const auto& [gpu, room] : facts.gpus) {
-        if (!request.accepts(gpu) || ahead[gpu] + request.size_bytes > room.available_bytes)
-          continue;
-        EXPECT_EQ(turns[later].verdict, QueueTurn::Verdict::kTry);
-        for (size_t earlier = 0; earlier < later; ++earlier) {
-          if (!requests[earlier].request.accepts(gpu)) continue;
-          ++passes;
-          EXPECT_LE(requests[earlier].request.size_bytes,
-                    room.available_bytes - request.size_bytes);
-        }
-      }
+      passes += ExpectNoDelay(turns, later, facts);
     }
   }
   EXPECT_GT(passes, 100);
