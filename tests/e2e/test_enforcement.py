@@ -282,3 +282,17 @@ def test_a_resize_moves_the_limit_and_the_hold_under_a_running_job(api, cli, sta
 def test_a_bad_resize_is_explained(api, fields, saying):
     with refused("INVALID_ARGUMENT", saying=saying):
         api.UpdateLease(name=api.lease(GIB).name, **fields)
+
+
+def test_readings_during_a_jobs_own_changes_never_let_it_take_what_is_booked(api, start_job):
+    job = start_job(GPUKEEPER_LEASE=api.lease(2 * GIB, limit=6 * GIB).token)
+    booked = api.lease(7 * GIB)
+    api.ClaimLease(name=booked.name, holder={"process": start_job("pass", agent=False).name})
+    busy = "all(fits(2 * GIB + 256 * MIB) for _ in range(200))"
+    job.send(f"[({busy}, fits(3 * GIB)) for _ in range(12)]")
+    # Each call makes the daemon read the GPU, and tell the agents what is booked.
+    for _ in range(100_000):
+        api.GetLease(name=booked.name)
+        if job.answers_within(0):
+            break
+    assert job.receive() == [[True, False]] * 12

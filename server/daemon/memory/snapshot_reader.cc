@@ -55,6 +55,21 @@ uint64_t UnseenHoldBytes(const MemorySnapshot& snapshot, const Holds& holds) {
   return std::min(unexplained, unseen);
 }
 
+// What is reserved for leases that are never held. No change of a hold can make that uncertain.
+uint64_t UnheldBytes(MemorySnapshot snapshot, const Holds& holds) {
+  std::erase_if(snapshot.leases, [&](const LeaseRecord& lease) {
+    const std::shared_ptr<const Hold> hold = holds.Find(lease);
+    if (!hold) return holds.AwaitsAgent(lease);
+    return hold->is_in_pieces() && hold->ledger.data().may_hold &&
+           !hold->ledger.has_managed_memory();
+  });
+  // A restore has a hold of its own.
+  for (GpuProcess& gpu_process : snapshot.gpu_processes) {
+    if (gpu_process.presence == kReturning) gpu_process.presence = kSuspended;
+  }
+  return snapshot.Reserved();
+}
+
 }  // namespace
 
 bool SnapshotReader::HasReservations(const std::string& gpu) const {
@@ -141,6 +156,8 @@ void SnapshotReader::AddKept(const std::map<std::string, HoldReading>& before,
   snapshot.kept_bytes += UnseenHoldBytes(snapshot, *holds_);
   snapshot.unsteady_bytes = unsteady + released;
   snapshot.booked_bytes = SaturatingSubtract(snapshot.Reserved(), snapshot.kept_bytes + unsteady);
+  if (unsteady > 0)
+    snapshot.booked_bytes = std::max(snapshot.booked_bytes, UnheldBytes(snapshot, *holds_));
   snapshot.kept_bytes = SaturatingSubtract(snapshot.kept_bytes, released);
 }
 
