@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from support import wait_until
 from support.cli import Cli
 from support.daemon import Daemon
 from support.job import START, Job
@@ -135,6 +136,8 @@ def start_job(machine, daemon):
         def start(code=START, agent=True, **variables):
             job = stack.enter_context(Job(machine, agent and daemon.agent_socket, **variables))
             job(code)
+            if agent and variables.get("GPUKEEPER_LEASE"):
+                wait_until(lambda: daemon.admin.has_settled(job))
             return job
 
         yield start

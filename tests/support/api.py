@@ -126,6 +126,15 @@ class Api:
         with self.WatchLeases(names=[lease.name]) as watch:
             return watch.until(lambda last: not last.leases[0].HasField("queue_place")).leases[0]
 
+    def has_settled(self, job):
+        """False while a part of its lease's hold also counts as its use, as just after it grew."""
+        listed = outcome(self.ListLeases, timeout=1)
+        return not any(
+            lease.held_bytes > 0 and lease.held_bytes + lease.used_bytes > lease.size_bytes + 2**22
+            for lease in getattr(listed, "leases", ())
+            if any(name.startswith(f"{job.name}-") for name in lease.processes)
+        )
+
     def available(self, gpu=0):
         return self.GetMemoryInfo(name=f"devices/{gpu}").available_bytes
 

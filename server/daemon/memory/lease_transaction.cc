@@ -88,9 +88,23 @@ Async<> LeaseTransaction::Place() {
   co_return co_await PlaceAmong(gpus);
 }
 
+Async<MemorySnapshot> LeaseTransaction::ReadSteadily(std::string gpu) const {
+  constexpr int kMaxTries = 4;
+  for (int reading = 1;; ++reading) {
+    GK_CO_ASSIGN(MemorySnapshot snapshot, co_await admission_->ReadSnapshot(gpu));
+    const LeaseRecord* reserved = table_->Current(leases_[0]);
+    const uint64_t shortfall =
+        snapshot.ToGrant(reserved != nullptr ? *reserved : leases_[0]).shortfall_bytes;
+    if (shortfall == 0 || shortfall > std::min(snapshot.unsteady_bytes, 2 * Ledger::kPieceBytes) ||
+        reading == kMaxTries)
+      co_return snapshot;
+    co_await Sleep(std::chrono::milliseconds(10));
+  }
+}
+
 Async<> LeaseTransaction::PlaceAmong(std::vector<std::string> gpus) {
   GK_CO_ASSIGN(admission_locks_, co_await admission_->locks().Lock(gpus, deadline_));
-  const auto read = [this](const std::string& gpu) { return admission_->ReadSnapshot(gpu); };
+  const auto read = [this](const std::string& gpu) { return ReadSteadily(gpu); };
   std::vector<Result<MemorySnapshot>> snapshots;
   if (gpus.size() == 1) {
     snapshots.push_back(co_await read(gpus[0]));
@@ -172,7 +186,7 @@ Async<> LeaseTransaction::Hold(LeaseRecord lease) {
   MemorySnapshot snapshot = fresh_snapshot_.value_or(MemorySnapshot());
   // Nobody has the token yet, so only a holder that was named can be there already.
   if (!fresh_snapshot_ || lease.has_holder()) {
-    GK_CO_ASSIGN(snapshot, co_await admission_->ReadSnapshot(lease.gpu));
+    GK_CO_ASSIGN(snapshot, co_await ReadSteadily(lease.gpu));
     co_await holders_->FindOn(snapshot);
   }
   GK_CO_TRY(CheckStillWanted(*table_, lease));

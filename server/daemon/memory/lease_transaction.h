@@ -54,6 +54,8 @@ class LeaseTransaction {
  private:
   // Gives the drafts their devices, whose locks it keeps.
   Async<> Place();
+  // Reads again while a hold that is changing may be all that keeps the lease from fitting.
+  Async<MemorySnapshot> ReadSteadily(std::string gpu) const;
   Async<> PlaceAmong(std::vector<std::string> gpus);
   Async<> FindSources(std::vector<std::string> gpus);
   Async<> Fulfil();

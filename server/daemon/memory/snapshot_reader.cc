@@ -141,6 +141,8 @@ void SnapshotReader::AddKept(const std::map<std::string, HoldReading>& before,
   }
   uint64_t released = 0;
   uint64_t unsteady = 0;
+  // On its way from a job into its hold, where a reading may count it for neither.
+  uint64_t settling = 0;
   for (const auto& [key, now] : after) {
     const auto then = before.find(key);
     if (then == before.end() || then->second.hold != now.hold) {
@@ -149,12 +151,13 @@ void SnapshotReader::AddKept(const std::map<std::string, HoldReading>& before,
     }
     const uint64_t kept = std::min(then->second.held_bytes, now.held_bytes);
     snapshot.kept_bytes += kept;
+    settling += SaturatingSubtract(std::min(now.hold->ledger.HoldBytes(), now.size_bytes), kept);
     released += std::min(now.released_bytes - then->second.released_bytes, now.size_bytes);
     if (now.changes != then->second.changes && now.hold->ledger.HoldTarget() + kept > 0)
       unsteady += now.size_bytes - kept;
   }
   snapshot.kept_bytes += UnseenHoldBytes(snapshot, *holds_);
-  snapshot.unsteady_bytes = unsteady + released;
+  snapshot.unsteady_bytes = unsteady + released + settling;
   snapshot.booked_bytes = SaturatingSubtract(snapshot.Reserved(), snapshot.kept_bytes + unsteady);
   if (unsteady > 0)
     snapshot.booked_bytes = std::max(snapshot.booked_bytes, UnheldBytes(snapshot, *holds_));
