@@ -68,7 +68,10 @@ Async<> Holds::AskWorker(std::string gpu, Hold& hold, uint64_t most_bytes) {
   const Cleanup watchdog = worker->StopAfter(kHoldTimeout);
   std::vector<int> files(1, hold.ledger.file().descriptor());
   if (hold.file) files.push_back(hold.file->descriptor);
-  Result<> done = worker->GiveFiles(files);
+  // Its socket takes descriptors for as long as it lives.
+  Result<> done = worker->GiveFiles(files).transform_error([](const Error& error) {
+    return Error{Reason::kBusy, "The worker that makes holds has ended. " + error.message};
+  });
   if (done) done = co_await worker->Ask<void>(gpu, wire::HoldT{.bytes = most_bytes}, kNoDeadline);
   workers_[gpu] = {worker, Clock::now()};
   if (done && !hold.file)
