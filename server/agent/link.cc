@@ -14,6 +14,7 @@
 #include "server/agent/hooks/caller.h"
 #include "server/agent/hooks/gate.h"
 #include "server/agent/lease_link.h"
+#include "server/agent/noted_limits.h"
 #include "server/agent/options.h"
 #include "server/agent/quiet_thread.h"
 #include "server/agent/sibling_link.h"
@@ -22,6 +23,7 @@
 namespace gpukeeper::agent {
 namespace {
 
+constexpr const char* kNodesSocket = "/run/gpukeeper/agent/agent.sock";
 constexpr std::chrono::milliseconds kFirstPause{50};
 constexpr std::chrono::milliseconds kMaxPause{250};
 
@@ -67,7 +69,7 @@ Result<std::string> FindDaemon() {
   if (own && getsockopt(link_file, SOL_SOCKET, SO_PEERCRED, &daemon, &size) == 0 &&
       daemon.uid == getuid())
     return own;
-  return connect_to("/run/gpukeeper/agent/agent.sock");
+  return connect_to(kNodesSocket);
 }
 
 Answer RunRequest(WorkloadExecutor& executor, const std::string& socket,
@@ -108,6 +110,7 @@ void KeepLink(const std::function<void()>& on_settled) {
                   .on_reply_lost = [](const wire::RequestT& request) { executor.Undo(request); }};
   std::string last_told;
   Result<> last_joined;
+  bool is_first_try = true;
   while (true) {
     const Result<> served = FindDaemon().and_then([&](const std::string& found) {
       socket = found;
@@ -125,6 +128,8 @@ void KeepLink(const std::function<void()>& on_settled) {
     const std::string news = served ? "The daemon closed the connection." : served.error().message;
     if (news != std::exchange(last_told, news)) Log(news);
     if (HasGate()) AskSiblings();
+    if (HasGate() && std::exchange(is_first_try, false))
+      ApplyNotedLimits(Options::Get().socket.empty() ? kNodesSocket : Options::Get().socket);
     on_settled();
     ServeSiblings(std::exchange(pause, std::min(2 * pause, kMaxPause)));
   }

@@ -64,12 +64,29 @@ bool HasBeenGivenLeases() {
   return accounts.board.has_value();
 }
 
+std::chrono::steady_clock::time_point EndOfWaitForSibling() {
+  static const auto end = std::chrono::steady_clock::now() + kMaxWaitForSibling;
+  return end;
+}
+
+// Makes the limits that it has from notes those of its siblings too. They come with a board, which
+// here is an empty one.
+void TakeNotedLimitsAsGiven() {
+  Result<BookingBoard> board =
+      BookingBoard::Create().and_then(&BookingBoard::Share).and_then(BookingBoard::Open);
+  Accounts& accounts = Accounts::Get();
+  const std::scoped_lock lock(accounts.mutex);
+  if (!board) return;
+  Accounts::BeforeFilesChange();
+  accounts.board = *std::move(board);
+  accounts.OnFilesChanged();
+}
+
 }  // namespace
 
 void AskSiblings() {
   if (!MayHaveSiblings() || HasBeenGivenLeases()) return;
-  static const auto deadline = std::chrono::steady_clock::now() + kMaxWaitForSibling;
-  Accounts::Get().awaits_leases_until = deadline;
+  Accounts::Get().awaits_leases_until = EndOfWaitForSibling();
   const OwnedFile link = NewSiblingSocket();
   sockaddr_un address = SiblingAddress();
   if (connect(link.descriptor, reinterpret_cast<sockaddr*>(&address), sizeof address) == 0 &&
@@ -80,7 +97,8 @@ void AskSiblings() {
 
 void ServeSiblings(std::chrono::milliseconds duration) {
   const auto end = std::chrono::steady_clock::now() + duration;
-  if (MayHaveSiblings() && Accounts::Get().has_leases) {
+  if (MayHaveSiblings() && Accounts::Get().has_leases &&
+      (HasBeenGivenLeases() || std::chrono::steady_clock::now() >= EndOfWaitForSibling())) {
     const OwnedFile listener = NewSiblingSocket();
     sibling_listener = listener.descriptor;
     sockaddr_un address = SiblingAddress();
@@ -88,6 +106,7 @@ void ServeSiblings(std::chrono::milliseconds duration) {
     const bool listens =
         bind(listener.descriptor, reinterpret_cast<sockaddr*>(&address), sizeof address) == 0 &&
         listen(listener.descriptor, SOMAXCONN) == 0;
+    if (listens && !HasBeenGivenLeases()) TakeNotedLimitsAsGiven();
     while (listens && std::chrono::steady_clock::now() < end &&
            BecomesReadable(listener.descriptor, static_cast<int>(duration.count()))) {
       const OwnedFile link = OwnFile(accept4(listener.descriptor, nullptr, nullptr, SOCK_CLOEXEC));

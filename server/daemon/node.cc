@@ -15,6 +15,7 @@ namespace gpukeeper {
 
 Result<Cleanup> Node::ListenForAgents(const std::filesystem::path& agent_socket) {
   const std::filesystem::path for_leases = agent_socket.parent_path() / wire::kLeaseSocketName;
+  GK_TRY(leases.LeaveNotesBeside(agent_socket));
   // In this order, since an agent that has connected asks for its leases at once.
   GK_TRY(lease_socket.Listen(for_leases));
   GK_TRY(agents.Listen(agent_socket));

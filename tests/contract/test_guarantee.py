@@ -10,8 +10,7 @@ from support.job import START
 pytestmark = pytest.mark.timeout(300)
 
 ALLOCATING = f"{START}; from allocating import *; blocks = []"
-# What the driver takes for itself comes out of the hold on a full GPU.
-NEARLY_ALL = "(figures()[0] - 32 * MIB) // (2 * MIB) * (2 * MIB)"
+ALL_THAT_IS_FREE = "figures()[0] // (2 * MIB) * (2 * MIB)"
 
 
 @pytest.fixture
@@ -29,7 +28,7 @@ def test_a_holder_grows_frees_and_grows_again(
     if daemon_is == "killed":
         daemon.kill()
     for sizes in (["GIB"] * 4, ["20 * MIB", "3 * GIB", "2 * MIB", "700 * MIB"]):
-        for size in [*sizes, NEARLY_ALL]:
+        for size in [*sizes, ALL_THAT_IS_FREE]:
             neighbour("take_all(blocks)")
             holder(f"blocks.append(filled({size}))")
         assert machine.process_bytes()[holder.pid] >= 8 * GIB - 34 * MIB

@@ -2,7 +2,7 @@
 
 import pytest
 
-from support import GIB, MIB, wait_until
+from support import FOR_THE_DRIVER, GIB, MIB, wait_until
 from support.frameworks import ALLOCATORS
 from support.job import START
 
@@ -30,7 +30,7 @@ FRAMEWORKS = {f"torch-{name}": ("torch", ALLOCATORS[name], TORCH) for name in AL
 
 def agrees_with_nvml(machine, job):
     free, total = job("figures()")
-    return abs(total - free - machine.process_bytes()[job.pid]) <= 2 * MIB
+    return abs(total - free - FOR_THE_DRIVER - machine.process_bytes()[job.pid]) <= 2 * MIB
 
 
 @pytest.mark.parametrize(

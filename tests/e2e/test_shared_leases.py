@@ -20,6 +20,22 @@ def test_one_that_starts_while_no_daemon_runs_joins_its_sibling(daemon, api, sta
     assert not start_job(GPUKEEPER_LEASE="another")("fits(4 * GIB)")
 
 
+def test_those_that_start_with_no_daemon_and_no_sibling_keep_the_limit(
+    daemon, api, machine, start_daemon, start_job
+):
+    lease = api.lease(2 * GIB)
+    api.UpdateLease(name=lease.name, size_bytes=4 * GIB)
+    daemon.kill()
+    first = start_job(f"{ALLOCATING}; filled(2 * GIB)", GPUKEEPER_LEASE=lease.token)
+    assert first("figures()[1], fits(GIB), fits(2 * GIB)") == [4 * GIB, True, False]
+    second = start_job(GPUKEEPER_LEASE=lease.token)
+    wait_until(lambda: second("fits(512 * MIB), fits(GIB)") == [True, False])
+    api = start_daemon(machine, folder=daemon.folder).once_ready().admin
+    wait_until(lambda: api.GetLease(name=lease.name).held_bytes > 512 * MIB)
+    api.DeleteLease(name=lease.name)
+    assert list((daemon.folder / "agent/limits").iterdir()) == []
+
+
 def test_a_launcher_keeps_no_hold_for_a_suspended_job(api, machine, start_job):
     token = api.lease(8 * GIB).token
     start_job("from driver import *; call('cuInit', 0)", GPUKEEPER_LEASE=token)

@@ -4,6 +4,8 @@ import time
 
 KIB, MIB, GIB = 2**10, 2**20, 2**30
 NEVER_RELEASE = 2**64 - 1
+# What a lease keeps back for each of its processes.
+FOR_THE_DRIVER = 32 * MIB
 
 
 def wait_until(condition, seconds=20):

@@ -8,7 +8,7 @@ import collections
 import itertools
 import random
 
-from support import GIB, MIB, wait_until
+from support import FOR_THE_DRIVER, GIB, MIB, wait_until
 from support.api import ApiError, enum_name, outcome
 from support.job import START, Job
 
@@ -87,7 +87,7 @@ class World:
     def allocate(self, job=None):
         job = job or self.pick(self.running())
         if job and (lease := self.leases.get(self.jobs[job])):
-            left = lease.size_bytes - self.machine.process_bytes()[job.pid]
+            left = max(0, lease.size_bytes - FOR_THE_DRIVER - self.machine.process_bytes()[job.pid])
             if size := int(left * self.pick([0.5, 1])) // (32 * MIB) * (32 * MIB):
                 job(self.pick([f"kept.append(filled({size}))", f"cache({size}, new_pool())"]))
                 self.seen["allocation"] += 1
@@ -108,7 +108,7 @@ class World:
             return shown.used_bytes + shown.held_bytes > shown.size_bytes - 2 * MIB and shown
 
         # By the daemon's account, not the gate's.
-        rest = wait_until(is_held).held_bytes
+        rest = max(0, wait_until(is_held).held_bytes - FOR_THE_DRIVER)
         if not self.neighbour:
             self.neighbour = self.stack.enter_context(Job(self.machine, None))
             self.neighbour("from driver import *; from allocating import *; call('cuInit', 0)")

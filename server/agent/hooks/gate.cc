@@ -19,8 +19,8 @@
 namespace gpukeeper::agent {
 namespace {
 
-// For an allocation that the driver's own needs may be keeping out for good.
-constexpr std::chrono::seconds kMaxWaitAtEndOfLease{2};
+// Nothing keeps a booked lease's memory from a program without the agent, which may never free it.
+constexpr std::chrono::seconds kMaxWaitInBookedLease{2};
 
 // The daemon lowers a booking within this time, once it has been used or given up.
 constexpr std::chrono::milliseconds kMaxAgeOfBooking{600};
@@ -40,7 +40,7 @@ bool IsRestoring() { return is_checkpointed && IsSuspending(); }
 
 bool ShouldRepeat(GpuAccount::Outcome outcome, std::chrono::steady_clock::duration waited) {
   using enum GpuAccount::Outcome;
-  return outcome == kShouldWait || (outcome == kMayWait && waited < kMaxWaitAtEndOfLease) ||
+  return outcome == kShouldWait || (outcome == kMayWait && waited < kMaxWaitInBookedLease) ||
          (outcome == kBooked && waited < kMaxAgeOfBooking) || outcome == kUnconfirmed;
 }
 

@@ -6,6 +6,7 @@ namespace gpukeeper::agent {
 namespace {
 
 // A context takes about 9 MiB that no request shows, and the driver never gives out its last few.
+// On a full GPU that comes out of the hold, so a lease keeps this much back for each process.
 constexpr uint64_t kUncountedBytes = 32 * kMiB;
 
 }  // namespace
@@ -44,8 +45,15 @@ uint64_t GpuAccount::HoldBytes() const {
   return sum;
 }
 
+uint64_t GpuAccount::DriverBytes() const {
+  uint64_t others = 0;
+  for (const LeaseShare& lease : leases_) others = std::max(others, lease.CountOtherUsers());
+  return (others + 1) * kUncountedBytes;
+}
+
 uint64_t GpuAccount::Limit() const {
-  return leases_.empty() ? kNoLimit : Sum(&LeaseShare::LimitLeft);
+  const uint64_t left = leases_.empty() ? kNoLimit : Sum(&LeaseShare::LimitLeft);
+  return left == kNoLimit ? left : SaturatingSubtract(left, DriverBytes());
 }
 
 void GpuAccount::Charge(uint64_t bytes) {
@@ -137,11 +145,9 @@ GpuAccount::Outcome GpuAccount::Allocate(const Allocation& allocation) {
   Charge(used_bytes_);
   for (LeaseShare& lease : leases_) lease.Refill(*device());
   if (given) return Outcome::kDone;
-  if (beyond_leases > 0 || IsSetAside()) return Outcome::kRefused;
-  const uint64_t processes = leases_.empty() ? 0 : leases_.back().ledger().members().size();
-  const bool is_owed = std::ranges::all_of(leases_, &LeaseShare::IsGuaranteed) &&
-                       total + processes * kUncountedBytes <= size_left;
-  return is_owed ? Outcome::kShouldWait : Outcome::kMayWait;
+  if (total + DriverBytes() > size_left || IsSetAside()) return Outcome::kRefused;
+  return std::ranges::all_of(leases_, &LeaseShare::IsGuaranteed) ? Outcome::kShouldWait
+                                                                 : Outcome::kMayWait;
 }
 
 bool GpuAccount::Free(uint32_t client, uint32_t handle) {
@@ -199,7 +205,8 @@ GpuAccount::Figures GpuAccount::Show(Figures real, uint64_t booked_bytes) {
     if (const auto lock = lease.ledger().TryLock())
       lease.ledger().ForgetEndedMembers(&lease.member());
   }
-  const uint64_t promised = SaturatingSubtract(Sum(&LeaseShare::SizeLeft), used_bytes_);
+  const uint64_t promised =
+      SaturatingSubtract(Sum(&LeaseShare::SizeLeft), used_bytes_ + DriverBytes());
   const uint64_t reachable = promised + SaturatingSubtract(real.free_bytes, booked_bytes);
   return {std::min(real.total_bytes, limits),
           std::min({reachable, SaturatingSubtract(Limit(), used_bytes_),

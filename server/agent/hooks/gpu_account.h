@@ -31,8 +31,7 @@ class GpuAccount {
     kUnconfirmed,
     // It is within the leases, and somebody has taken their memory.
     kShouldWait,
-    // The same, but the room may never come: they are only booked, or it is so near their end that
-    // the driver's own uncounted needs may be the cause.
+    // The same, but the room may never come: they are only booked.
     kMayWait,
   };
 
@@ -93,6 +92,8 @@ class GpuAccount {
   void Charge(uint64_t bytes);
   uint64_t Sum(uint64_t (LeaseShare::*figure)() const) const;
   uint64_t HoldBytes() const;
+  // What its leases keep back for the driver's own needs in their processes.
+  uint64_t DriverBytes() const;
   uint64_t Limit() const;
   void ForgetEndedMembers() const;
   bool IsSetAside() const;

@@ -42,6 +42,12 @@ uint64_t LeaseShare::LimitLeft() const {
   return left;
 }
 
+uint64_t LeaseShare::CountOtherUsers() const {
+  return std::ranges::count_if(ledger().members(), [this](const Ledger::Member& other) {
+    return &other != member_ && (other.used_bytes > 0 || other.suspended_bytes > 0);
+  });
+}
+
 uint64_t LeaseShare::LackingBytes() const {
   return files_.hold ? SaturatingSubtract(ledger().HoldTarget(), ledger().HoldBytes()) : 0;
 }

@@ -47,6 +47,8 @@ class LeaseShare {
   uint64_t SizeLeft() const;
   uint64_t LimitLeft() const;
   uint64_t LackingBytes() const;
+  // The lease's other processes that have memory, or had until they were suspended.
+  uint64_t CountOtherUsers() const;
 
   // Releases at least what is held beyond the target, the piece under `first_handle` first.
   void Release(const KernelDevice& device, uint32_t first_handle = 0, uint64_t extra_bytes = 0);

@@ -63,9 +63,15 @@ Async<ProcessList> ProcessTable::List(std::string gpu, ProcReader::Lane lane) co
 
 Async<ProcessStatus> ProcessTable::Get(ProcessKey wanted, ProcReader::Lane lane) const {
   GK_CO_TRY(co_await proc_->CheckPids());
-  GK_CO_ASSIGN(const std::vector<GpuUsage> gpus, co_await ReadGpus(""));
-  GK_CO_ASSIGN(std::vector<ProcessStatus> found,
-               co_await ReadProcesses(gpus, wanted, ProcReader::Names::kWith, lane));
+  std::vector<GpuUsage> gpus;
+  std::vector<ProcessStatus> found;
+  // One that is resumed during a reading can be missing both from NVML's list and from the journal.
+  const bool was_suspended = std::ranges::contains(
+      records_->journal().suspensions | std::views::keys, wanted.pid, &ProcessKey::pid);
+  for (int readings = was_suspended ? 2 : 1; readings > 0 && found.empty(); --readings) {
+    GK_CO_ASSIGN(gpus, co_await ReadGpus(""));
+    GK_CO_ASSIGN(found, co_await ReadProcesses(gpus, wanted, ProcReader::Names::kWith, lane));
+  }
   if (found.empty()) {
     // It may be on a GPU that did not answer.
     for (const GpuUsage& usage : gpus) {

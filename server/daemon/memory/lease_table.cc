@@ -57,6 +57,21 @@ LeaseTable::LeaseTable(const TimeSource& time, Records& records, const Inventory
   }
 }
 
+Result<> LeaseTable::LeaveNotesBeside(const std::filesystem::path& agent_socket) {
+  GK_TRY(notes_.OpenBeside(agent_socket));
+  for (const LeaseRecord* lease : records_->LeasesOn("")) WriteNote(*lease);
+  return {};
+}
+
+void LeaseTable::WriteNote(const LeaseRecord& lease) {
+  const std::string prefix = LimitNote::PrefixOf(lease.token);
+  if (lease.state == LeaseState::kHeld || lease.state == LeaseState::kClaimed) {
+    notes_.Put({prefix, lease.gpu, lease.limit_bytes, lease.holder.pod_uid});
+  } else {
+    notes_.Erase(prefix);
+  }
+}
+
 const LeaseRecord* LeaseTable::Current(const LeaseRecord& lease) const {
   const LeaseRecord* current = records_->lease(lease.id);
   return current != nullptr && current->token == lease.token ? current : nullptr;
@@ -107,6 +122,7 @@ void LeaseTable::Change(const LeaseRecord& lease, const std::function<void(Lease
   const bool has_new_state = after.state != before->state;
   records_->Put(after);
   holds_->Publish(after);
+  WriteNote(after);
   if (has_new_state) Announce(after, Describe(after));
   wakeup_.Notify();
 }
@@ -214,6 +230,7 @@ SharedFuture<> LeaseTable::End(const LeaseRecord& lease, std::string_view how) {
   LeaseRecord ended = *current;
   ended.state = LeaseState::kEnded;
   ended.error.reset();
+  WriteNote(ended);
   renewals_.erase(ended.token);
   last_uses_.erase(ended.token);
   records_->EraseLease(ended.id);

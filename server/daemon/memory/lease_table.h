@@ -6,6 +6,7 @@
 #include <string>
 #include <string_view>
 
+#include "core/gate/limit_notes.h"
 #include "server/daemon/gpu/inventory.h"
 #include "server/daemon/jobs/suspension_table.h"
 #include "server/daemon/memory/holds.h"
@@ -27,6 +28,9 @@ class LeaseTable {
   // Leases from the last run count as renewed, and are marked as having lost their holds.
   LeaseTable(const TimeSource& time, Records& records, const Inventory& inventory, Holds& holds,
              SuspensionTable& suspensions, std::function<void(const LeaseNotice&)> on_notice);
+
+  // From now on, leaves each lease's limit for jobs that start while no daemon runs.
+  Result<> LeaveNotesBeside(const std::filesystem::path& agent_socket);
 
   // Null if it has ended.
   const LeaseRecord* Current(const LeaseRecord& lease) const;
@@ -68,6 +72,7 @@ class LeaseTable {
  private:
   SharedFuture<> Release(const LeaseRecord& lease);
   bool KeepsHold(const LeaseRecord& lease) const;
+  void WriteNote(const LeaseRecord& lease);
 
   const TimeSource* time_;
   Records* records_;
@@ -79,6 +84,7 @@ class LeaseTable {
   std::map<std::string, Clock::time_point> renewals_;
   std::map<std::string, Clock::time_point> last_uses_;
   std::map<std::string, SharedFuture<>> taking_;
+  LimitNotes notes_;
   Wakeup wakeup_;
 };
 
