@@ -14,6 +14,10 @@ Result<> MeasureIdling(const Setting& setting);
 Result<> MeasureGrowth(const Setting& setting);
 Result<> MeasureSuspension(const Setting& setting);
 Result<> MeasureGate(const Setting& setting);
+Result<> MeasureLending(const Setting& setting);
+// These two need PyTorch and transformers.
+Result<> MeasureModels(const Setting& setting);
+Result<> MeasureTraining(const Setting& setting);
 
 }  // namespace gpukeeper::bench
 

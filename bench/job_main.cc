@@ -66,10 +66,7 @@ struct Job {
     if (order == "stamp") return Stamp();
     if (order == "check") return CheckStamps();
     if (order == "manage") return Keep(cuda::AllocateManaged(context, 8 * kMiB));
-    if (order == "cache") {
-      GK_TRY(cuda::AllocateFromPool(pool, stream, 64 * kMiB).transform([](const auto&) {}));
-      return stream.Synchronize();
-    }
+    if (order == "cache") return Cache(64 * kMiB);
     if (order == "trim") return pool.Trim().transform([](uint64_t) {});
     if (order == "advise" && !kept.empty()) {
       return cuda::Advise(context, kept.back(), cuda::Advice::kSetPreferredLocation,
@@ -85,7 +82,31 @@ struct Job {
       hold.reset();
       return {};
     }
+    return ObeyWithLoan(order);
+  }
+
+  Result<> ObeyWithLoan(std::string_view order) {
+    constexpr uint64_t kLoanBytes = 8 * kGiB;
+    if (order == "cache a loan") {
+      GK_TRY(pool.Set(cuda::PoolSetting::kReleaseThreshold, kLoanBytes));
+      return Cache(kLoanBytes);
+    }
+    if (order == "borrow") return Keep(cuda::AllocatePlain(context, kLoanBytes));
+    if (order == "repay" && !kept.empty()) {
+      kept.pop_back();
+      return {};
+    }
+    if (order == "fail to borrow") {
+      const Result<cuda::Buffer> buffer = cuda::AllocatePlain(context, kLoanBytes);
+      if (!buffer && buffer.error().reason == Reason::kOutOfMemory) return {};
+      return Fail(Reason::kWrongResult, "The allocation was not refused.");
+    }
     return Fail(Reason::kInvalidArgument, "Cannot {}.", Quoted(order));
+  }
+
+  Result<> Cache(uint64_t bytes) const {
+    GK_TRY(cuda::AllocateFromPool(pool, stream, bytes).transform([](const auto&) {}));
+    return stream.Synchronize();
   }
 
   static Result<> Repeat(int times, const auto& work) {

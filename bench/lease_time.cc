@@ -75,12 +75,7 @@ Result<double> TimeDraining(const Rig& rig, const v1::CreateLeaseRequest& reques
 // Two leases of which only one fits take turns. The time runs from the deletion's start until the
 // waiter's watch has told it of the grant.
 Result<> TimeQueue(const Setting& setting, const Rig& rig) {
-  v1::GetMemoryInfoRequest reading;
-  reading.set_name(rig.device());
-  GK_ASSIGN(const auto memory,
-            rig.admin().Call<v1::MemoryInfo>("DeviceService/GetMemoryInfo", reading));
-  GK_ASSIGN(const v1::Lease ballast,
-            rig.CreateLease(SaturatingSubtract(memory.available_bytes(), 12 * kGiB) + kMiB));
+  GK_ASSIGN(const v1::Lease ballast, rig.LeaveAvailable(12 * kGiB));
   v1::CreateLeaseRequest request;
   request.mutable_lease()->set_device(rig.device());
   request.mutable_lease()->set_size_bytes(8 * kGiB);

@@ -34,7 +34,10 @@ constexpr auto kFigures = std::to_array<Figure>({{"memory", MeasureMemoryInfo},
                                                  {"idle", MeasureIdling},
                                                  {"growth", MeasureGrowth},
                                                  {"suspend", MeasureSuspension},
-                                                 {"gate", MeasureGate}});
+                                                 {"gate", MeasureGate},
+                                                 {"lend", MeasureLending},
+                                                 {"models", MeasureModels},
+                                                 {"training", MeasureTraining}});
 
 // It takes much of the GPU's memory, which a job there might be about to need.
 Result<> CheckUnused(const Setting& setting) {
@@ -106,7 +109,7 @@ int Main(int argc, char** argv) {
       "Exits with 0 if all could be measured, whether or not the targets were met.",
       "gpukeeper-bench");
   app.set_version_flag("--version", std::format("gpukeeper-bench {}", kVersion));
-  app.add_option("figures", only, "Which to measure; by default all, in about five minutes")
+  app.add_option("figures", only, "Which to measure; by default all, in about a quarter of an hour")
       ->check(CLI::IsMember(kFigures | std::views::transform(&Figure::name) |
                             std::ranges::to<std::vector<std::string>>()));
   app.add_option("--gpu", setting.gpu, "The GPU's index")->capture_default_str();

@@ -42,6 +42,12 @@ void PrintRatio(const std::string& figure, double measured, double baseline, dou
          std::format("<= {} x", most), measured <= most * baseline});
 }
 
+void PrintSpeedup(const std::string& figure, double measured, double baseline, double least) {
+  Print({figure, FormatTime(measured), FormatTime(baseline),
+         FormatRatio(baseline / measured) + " faster", std::format(">= {} x", least),
+         baseline / measured >= least});
+}
+
 void PrintExcess(const std::string& figure, double measured, double baseline, double most) {
   Print({figure, FormatTime(measured), FormatTime(baseline),
          (measured < baseline ? "" : "+") + FormatTime(measured - baseline),

@@ -25,9 +25,10 @@ std::string FormatTime(double seconds);
 // "1.25 x".
 std::string FormatRatio(double ratio);
 
-// Rows for the two usual targets, from times in seconds.
+// Rows for the usual targets, from times in seconds.
 void PrintRatio(const std::string& figure, double measured, double baseline, double most);
 void PrintExcess(const std::string& figure, double measured, double baseline, double most);
+void PrintSpeedup(const std::string& figure, double measured, double baseline, double least);
 
 }  // namespace gpukeeper::bench
 

@@ -13,6 +13,7 @@
 #include <utility>
 #include <vector>
 
+#include "core/base/bytes.h"
 #include "core/base/text_file.h"
 #include "gpukeeper/v1/device_service.pb.h"
 
@@ -46,25 +47,26 @@ Rig::Rig(const Setting& setting, std::filesystem::path folder)
       device_("devices/" + setting.uuid),
       admin_(socket_address()) {}
 
-Result<Rig> Rig::Start(const Setting& setting) {
+Result<Rig> Rig::Start(const Setting& setting, const std::vector<std::string>& flags) {
   std::string folder = setting.folder / "gpukeeper-bench.XXXXXX";
   if (mkdtemp(folder.data()) == nullptr)
     return FailWithErrno("make a folder in " + setting.folder.native());
   Rig rig(setting, folder);
-  GK_TRY(rig.StartDaemon());
+  GK_TRY(rig.StartDaemon(flags));
   // This waits for the driver.
   GK_TRY(rig.admin_.Call<v1::ListDevicesResponse>("DeviceService/ListDevices",
                                                   v1::ListDevicesRequest()));
   return rig;
 }
 
-Result<> Rig::StartDaemon() {
+Result<> Rig::StartDaemon(const std::vector<std::string>& flags) {
   const std::string log = folder_ / "log";
-  GK_ASSIGN(daemon_, Child::Start({.words = {setting_->package / "bin/gpukeeperd",
-                                             "--listen=127.0.0.1:0", "--http_listen=127.0.0.1:0",
-                                             "--runtime_dir=" + folder_.native(),
-                                             "--state_dir=" + folder_.native(),
-                                             std::format("--trust_pids={}", setting_->trust_pids)},
+  std::vector<std::string> words = {
+      setting_->package / "bin/gpukeeperd", "--listen=127.0.0.1:0",
+      "--http_listen=127.0.0.1:0",          "--runtime_dir=" + folder_.native(),
+      "--state_dir=" + folder_.native(),    std::format("--trust_pids={}", setting_->trust_pids)};
+  words.append_range(flags);
+  GK_ASSIGN(daemon_, Child::Start({.words = words,
                                    // The caller's are for the benchmark's own client.
                                    .variables = {"GRPC_EXPERIMENTS="},
                                    .log = log}));
@@ -86,7 +88,7 @@ Result<Job> Rig::StartJob(const std::string& lease_token) const {
                             "CUDA_INJECTION64_PATH=" +
                                 (setting_->package / "lib/libgpukeeper_agent.so").native(),
                             "GPUKEEPER_AGENT_SOCKET=" + (folder_ / "agent/agent.sock").native(),
-                            "GPUKEEPER_ALLOW=suspend", "GPUKEEPER_LEASE=" + lease_token}})
+                            "GPUKEEPER_ALLOW=reclaim,suspend", "GPUKEEPER_LEASE=" + lease_token}})
       .transform([](std::unique_ptr<Child> child) { return Job(std::move(child)); });
 }
 
@@ -114,6 +116,13 @@ Result<v1::Lease> Rig::CreateLease(uint64_t bytes) const {
   request.mutable_lease()->set_size_bytes(bytes);
   request.mutable_lease()->mutable_ttl()->set_seconds(3600);
   return admin_.Call<v1::Lease>("LeaseService/CreateLease", request);
+}
+
+Result<v1::Lease> Rig::LeaveAvailable(uint64_t bytes) const {
+  v1::GetMemoryInfoRequest request;
+  request.set_name(device_);
+  GK_ASSIGN(const auto memory, admin_.Call<v1::MemoryInfo>("DeviceService/GetMemoryInfo", request));
+  return CreateLease(SaturatingSubtract(memory.available_bytes(), bytes) + kMiB);
 }
 
 Result<> Rig::DeleteLease(const v1::Lease& lease) const {

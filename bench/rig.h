@@ -8,6 +8,7 @@
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "bench/child.h"
 #include "bench/rpc.h"
@@ -50,7 +51,7 @@ class Job {
 // A daemon of the benchmark's own, in a folder that goes with it.
 class Rig {
  public:
-  static Result<Rig> Start(const Setting& setting);
+  static Result<Rig> Start(const Setting& setting, const std::vector<std::string>& flags = {});
 
   pid_t pid() const { return daemon_->pid(); }
   const std::filesystem::path& folder() const { return folder_; }
@@ -65,11 +66,13 @@ class Rig {
   // A reply without a reading is a failure.
   Result<uint64_t> ReadUsedBytes(const Rpc& rpc) const;
   Result<v1::Lease> CreateLease(uint64_t bytes) const;
+  // A lease of all but that much of what is available.
+  Result<v1::Lease> LeaveAvailable(uint64_t bytes) const;
   Result<> DeleteLease(const v1::Lease& lease) const;
 
  private:
   Rig(const Setting& setting, std::filesystem::path folder);
-  Result<> StartDaemon();
+  Result<> StartDaemon(const std::vector<std::string>& flags);
 
   const Setting* setting_;
   std::filesystem::path folder_;

@@ -9,15 +9,6 @@
 #include "gpukeeper/v1/process_service.pb.h"
 
 namespace gpukeeper::bench {
-namespace {
-
-void PrintSpeedup(const std::string& figure, double measured, double baseline, double least) {
-  Print({figure, FormatTime(measured), FormatTime(baseline),
-         FormatRatio(baseline / measured) + " faster", std::format(">= {} x", least),
-         baseline / measured >= least});
-}
-
-}  // namespace
 
 Result<> MeasureSuspension(const Setting& setting) {
   GK_ASSIGN(const Rig rig, Rig::Start(setting));

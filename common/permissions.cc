@@ -18,7 +18,7 @@ Permissions Permissions::Parse(std::string_view text) {
     if (const auto* known = std::ranges::find(kPermissionNames, word);
         known != kPermissionNames.end()) {
       permissions.granted.insert(static_cast<Permission>(known - kPermissionNames.begin()));
-    } else if (!word.empty()) {
+    } else if (!word.empty() && word != "none") {
       permissions.unknown.emplace_back(word);
     }
   }

@@ -17,7 +17,7 @@ inline constexpr std::array<std::string_view, 4> kPermissionNames = {"synchroniz
                                                                      "reclaim", "suspend"};
 
 struct Permissions {
-  // Reads names with commas or spaces between them, in any case.
+  // Reads names with commas or spaces between them, in any case. "none" grants nothing.
   static Permissions Parse(std::string_view text);
 
   std::set<Permission> granted;

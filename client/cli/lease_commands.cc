@@ -99,7 +99,7 @@ absl::Status ShowQueue(Invocation& cli) {
     return lease.state() != v1::Lease::QUEUED;
   });
   cli.Print(list, [&] {
-    if (list.leases().empty()) {
+    if (list.leases().empty() && list.waits().empty()) {
       Out() << "Nobody is waiting.\n";
     } else {
       PrintTable(QueueHeadings(), QueueRows(list, std::bind_front(&Invocation::GpuLabel, &cli)));
@@ -160,8 +160,8 @@ void AddHolderOptions(CLI::App& app, LeaseArguments& arguments) {
 
 void AddLeaseCommands(const Command& program) {
   const auto arguments = std::make_shared<LeaseArguments>();
-  program.Add("queue", "List the requests that wait for memory, in their order", {"queue"},
-              ShowQueue);
+  program.Add("queue", "List the jobs and the requests that wait for memory, in their order",
+              {"queue"}, ShowQueue);
   const Command group = program.Group("lease", "Reserve GPU memory, so that no other job takes it");
   const auto add = group.Adder(arguments);
   const auto add_on_lease = [&](const char* name, const char* summary, const char* example,

@@ -17,6 +17,7 @@ Cell LeaseState(const v1::Lease& lease) {
   const std::string word = InWords(v1::Lease::State_Name(lease.state()));
   if (lease.state() == v1::Lease::FAILED) return {word, Color::kRed};
   if (lease.holder_suspended()) return "suspended";
+  if (lease.lent_bytes() > 0) return word + ", lending";
   if (!lease.unenforced_reason().empty()) return {word + ", not enforced", Color::kYellow};
   return {word, lease.has_error() ? Color::kYellow : Color::kPlain};
 }
@@ -49,9 +50,12 @@ std::string ExpiryOf(const v1::Lease& lease) {
 }  // namespace
 
 std::string StepInWords(const v1::RoomStep& step) {
-  return std::format("{} {} ({})",
-                     step.kind() == v1::RoomStep::SUSPEND ? "suspend" : "reclaim from",
-                     PidIn(step.process()), FormatBytes(step.freed_bytes()));
+  if (step.process().empty())
+    return std::format("borrow from an unclaimed lease ({})", FormatBytes(step.freed_bytes()));
+  const char* verb = "reclaim from";
+  if (step.kind() == v1::RoomStep::SUSPEND) verb = "suspend";
+  if (step.kind() == v1::RoomStep::LEND) verb = "borrow from";
+  return std::format("{} {} ({})", verb, PidIn(step.process()), FormatBytes(step.freed_bytes()));
 }
 
 std::string LimitOf(const v1::Lease& lease) {
@@ -80,6 +84,12 @@ std::vector<Row> QueueRows(const v1::ListLeasesResponse& list,
   std::map<std::string, size_t> batch_sizes;
   for (const v1::Lease& lease : list.leases()) ++batch_sizes[lease.batch_id()];
   std::vector<Row> rows;
+  for (const v1::Wait& wait : list.waits()) {
+    rows.push_back({"-", "pid " + PidIn(wait.process()), OrDash(wait.owner()),
+                    std::to_string(wait.priority()), FormatBytes(wait.size_bytes()),
+                    gpu_label(wait.device()), InSeconds(SecondsSince(wait.start_time())),
+                    wait.reason()});
+  }
   for (const v1::Lease& lease : list.leases()) {
     const bool is_batch = !lease.batch_id().empty();
     if (!lease.has_queue_place() || (is_batch && IdOf(lease.name()) != lease.batch_id() + "-0"))
@@ -121,6 +131,7 @@ void DescribeLease(Invocation& cli, const v1::Lease& lease) {
   if (lease.has_queue_place())
     rows.push_back({"Queue", std::format("Number {}. {}", lease.queue_place().position(),
                                          lease.queue_place().reason())});
+  if (lease.lent_bytes() > 0) rows.push_back({"Lent", FormatBytes(lease.lent_bytes())});
   if (lease.refused_allocations() > 0)
     rows.push_back({"Refused at the limit", std::to_string(lease.refused_allocations())});
   if (lease.delayed_allocations() > 0)

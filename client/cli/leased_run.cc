@@ -21,6 +21,7 @@
 #include "client/cli/lease_text.h"
 #include "client/cli/queue_wait.h"
 #include "common/command_line.h"
+#include "common/permissions.h"
 #include "common/units.h"
 
 namespace gpukeeper::cli {
@@ -59,6 +60,14 @@ void NameSelfIfKnown(Invocation& cli, v1::BatchCreateLeasesRequest& request) {
   const absl::Status status = cli.client().BatchCreateLeases(trial).status();
   if (absl::IsNotFound(status) || ErrorReason(status) == "UNTRUSTED_PID")
     request.mutable_lease()->clear_holder();
+}
+
+bool WillAllowSuspend(Invocation& cli) {
+  // NOLINTNEXTLINE(concurrency-mt-unsafe): no thread changes the environment.
+  if (const char* allow = std::getenv("GPUKEEPER_ALLOW"))
+    return Permissions::Parse(allow).granted.contains(Permission::kSuspend);
+  const absl::StatusOr<v1::Node> node = cli.client().GetNode({});
+  return node.ok() && std::ranges::contains(node->default_allow(), "suspend");
 }
 
 // Empty for all.
@@ -106,7 +115,8 @@ void ExplainRefusals(Invocation& cli, const Handles& leases) {
 // daemon that is away or busy.
 absl::StatusOr<Handles> CreateLeases(Invocation& cli, const v1::BatchCreateLeasesRequest& request,
                                      Clock::time_point give_up) {
-  const bool may_suspend = !request.may_suspend().empty() || request.lease().priority() > 0;
+  const bool may_suspend = !request.may_suspend().empty() || request.lease().priority() > 0 ||
+                           request.holder_allows_suspend();
   const Clock::time_point give_up_suspending = Clock::now() + kPreemptionTimeout;
   for (bool is_first = true;; is_first = false) {
     absl::StatusOr<Handles> leases = cli.client().CreateOwned(request);
@@ -129,6 +139,7 @@ absl::StatusOr<int> RunLeased(Invocation& cli, LeaseOptions lease_options,
   ABSL_ASSIGN_OR_RETURN(v1::BatchCreateLeasesRequest request, lease_options.ToRequest(cli));
   request.mutable_lease()->mutable_ttl()->set_seconds(kTtl.count());
   NameSelfIfKnown(cli, request);
+  request.set_holder_allows_suspend(WillAllowSuspend(cli));
   request.set_batch_id(NewBatchId(command));
   ABSL_ASSIGN_OR_RETURN(
       Handles leases, CreateLeases(cli, request,

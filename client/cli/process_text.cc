@@ -20,6 +20,8 @@ Cell StateOf(const v1::Process& process) {
   if (process.state() == v1::Process::STATE_UNSPECIFIED) return "-";
   const std::string word = InWords(v1::Process::State_Name(process.state()));
   if (process.state() == v1::Process::RUNNING) return word;
+  if (process.state() == v1::Process::SUSPENDED && process.suspension().asleep())
+    return process.suspension().wanted() ? Cell("waiting", Color::kYellow) : Cell("asleep");
   if (process.state() == v1::Process::SUSPENDED && process.suspension().wanted())
     return {word + ", wanted", Color::kYellow};
   return {word, process.state() == v1::Process::FAILED ? Color::kRed : Color::kYellow};
@@ -28,6 +30,7 @@ Cell StateOf(const v1::Process& process) {
 std::vector<Row> DetailsOf(const v1::Suspension& suspension) {
   std::vector<Row> rows = {{"Suspended since", TimeOf(suspension.start_time())},
                            {"On the host", FormatBytes(suspension.size_bytes())}};
+  if (suspension.asleep()) rows.push_back({"Wakes", "at its next CUDA call"});
   if (!suspension.lease().empty()) rows.push_back({"For lease", IdOf(suspension.lease())});
   if (suspension.has_due_time()) rows.push_back({"Due back", TimeOf(suspension.due_time())});
   if (suspension.has_error())

@@ -10,6 +10,7 @@
 #include "client/cli/leased_run.h"
 #include "common/permissions.h"
 #include "common/text.h"
+#include "common/units.h"
 
 namespace gpukeeper::cli {
 namespace {
@@ -65,9 +66,10 @@ RunCommand::RunCommand(const Command& program) {
   app_ = &run.app();
   app_->usage("gpukeeper run [OPTIONS] [--] COMMAND...");
   app_->add_option("--allow", allow_,
-                   "What the daemon may do besides, with commas and in place of $GPUKEEPER_ALLOW: "
-                   "reclaim with all others on its GPU; suspend, only if it uses no NCCL or IPC "
-                   "memory; synchronize, which breaks a CUDA graph capture; set limits")
+                   "What the daemon may do, with commas and in place of $GPUKEEPER_ALLOW and the "
+                   "daemon's default: "
+                   "reclaim its caches and unused lease for others; suspend it, as when it is "
+                   "idle; synchronize, which breaks a CUDA graph capture; set limits; or none")
       ->type_name("reclaim|suspend|synchronize|limits")
       ->allow_extra_args(false);
   lease_options_.placement = "spread";
@@ -83,13 +85,17 @@ void RunCommand::SetEnvironment(const std::vector<std::string>& command,
                                            parsed.unknown[0],
                                            absl::StrJoin(kPermissionNames, ", ")));
   }
+  if (const std::string wait = ReadVariable("GPUKEEPER_WAIT"); !wait.empty()) {
+    if (const auto parsed = ParseDuration(wait); !parsed)
+      throw CLI::ValidationError("GPUKEEPER_WAIT", parsed.error());
+  }
   // A lease's id in its place would leave the job shut out by its own hold.
   if (!leases() && !AreTokens(ReadVariable("GPUKEEPER_LEASE"))) {
     throw CLI::ValidationError(
         "GPUKEEPER_LEASE", "give the tokens that 'gpukeeper lease create' printed, not the ids");
   }
   SetVariable(kInjection, FindAgent());
-  SetVariable(kAllow, allow);
+  SetVariable(kAllow, allow.empty() && !allow_.empty() ? "none" : allow);
   if (!address.empty() && AgentSocketBeside(address).empty())
     throw CLI::ValidationError(
         "--server",

@@ -21,6 +21,7 @@ struct SuspensionArguments {
 
 std::string ReturnOf(const v1::Process& process) {
   const v1::Suspension& suspension = process.suspension();
+  if (suspension.asleep()) return "It wakes at its next CUDA call.";
   if (suspension.has_due_time()) return "It is due back at " + TimeOf(suspension.due_time()) + ".";
   if (suspension.lease().empty())
     return std::format("'gpukeeper resume {}' resumes it.", process.pid());
@@ -40,7 +41,9 @@ absl::Status Suspend(Invocation& cli, const SuspensionArguments& arguments) {
     const std::string sizes =
         std::format("{} of caches released, {} on the host", FormatBytes(response.released_bytes()),
                     FormatBytes(response.moved_bytes()));
-    if (before.has_suspension()) {
+    if (before.suspension().asleep() && !arguments.dry_run) {
+      Out() << std::format("Process {} was asleep, and no longer wakes by itself.\n", pid);
+    } else if (before.has_suspension()) {
       Out() << std::format("Process {} was suspended already, and nothing has changed.\n", pid);
     } else if (arguments.dry_run) {
       Out() << std::format("Process {} can be suspended: about {}.\n", pid, sizes);
@@ -96,6 +99,19 @@ absl::Status Resume(Invocation& cli, const SuspensionArguments& arguments) {
                    [](const auto& response) { DescribeResume(response.process()); });
 }
 
+absl::Status CancelWait(Invocation& cli, const SuspensionArguments& arguments) {
+  v1::CancelWaitRequest request;
+  request.set_name(ProcessName(arguments.process));
+  return cli.Print(cli.client().AsyncCancelWait(request), [](const auto& response) {
+    const v1::Process& process = response.process();
+    if (process.has_suspension()) {
+      Out() << std::format("Process {} stays suspended. {}\n", process.pid(), ReturnOf(process));
+    } else {
+      Out() << std::format("The allocation of process {} has failed.\n", process.pid());
+    }
+  });
+}
+
 }  // namespace
 
 void AddSuspensionCommands(const Command& program) {
@@ -128,6 +144,14 @@ void AddSuspensionCommands(const Command& program) {
   CLI::Option* process = resume.add_option("PID", arguments->process, kProcessHelp)->type_name("");
   resume.add_flag("--all", arguments->all, "Every suspended process")->excludes(process);
   resume.add_flag("-n,--dry-run", arguments->dry_run, "Only check that there is room");
+
+  program
+      .Add("cancel", "End a job's wait for memory: its allocation fails, or it stays suspended",
+           {"cancel 4242"}, [arguments](Invocation& cli) { return CancelWait(cli, *arguments); })
+      .app()
+      .add_option("PID", arguments->process, kProcessHelp)
+      ->required()
+      ->type_name("");
 }
 
 }  // namespace gpukeeper::cli

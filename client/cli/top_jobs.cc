@@ -20,20 +20,25 @@ struct JobLine {
 
 std::string IdleText(int64_t seconds) { return seconds < 0 ? "-" : InSeconds(seconds); }
 
-JobLine LineOf(const v1::Process& process, const v1::ProcessDevice& device, uint64_t leased_bytes) {
+JobLine LineOf(const v1::Process& process, const v1::ProcessDevice& device, uint64_t leased_bytes,
+               bool waits) {
   JobLine line{.user = UserOf(process), .used_bytes = device.used_bytes()};
   if (process.has_last_cuda_call_time())
     line.idle_seconds = SecondsSince(process.last_cuda_call_time());
   std::string command =
       OrDash(process.command_line().empty() ? process.command() : process.command_line());
   if (const std::string pod = PodOf(process); !pod.empty()) command += std::format(" ({})", pod);
+  Cell state = StateOf(process);
+  if (process.suspension().wanted() && !process.suspension().asleep())
+    state = {"wanted", Color::kYellow};
+  if (waits) state = {"waiting", Color::kYellow};
   line.row = {std::to_string(process.pid()),
               line.user,
               {device.has_used_bytes() ? ShortSize(line.used_bytes) : "-",
                leased_bytes > 0 && line.used_bytes > leased_bytes ? Color::kYellow : Color::kPlain},
               leased_bytes > 0 ? ShortSize(leased_bytes) : "-",
               IdleText(line.idle_seconds),
-              process.suspension().wanted() ? Cell("wanted", Color::kYellow) : StateOf(process),
+              state,
               command};
   return line;
 }
@@ -66,7 +71,9 @@ void AddLines(const std::string& gpu, const v1::ListProcessesResponse& processes
     uint64_t leased_bytes = 0;
     for (const v1::Lease* lease : leases_of[process.name()]) leased_bytes += lease->size_bytes();
     shown.insert_range(leases_of[process.name()]);
-    lines.push_back(LineOf(process, *device, leased_bytes));
+    lines.push_back(
+        LineOf(process, *device, leased_bytes,
+               std::ranges::contains(leases.waits(), process.name(), &v1::Wait::process)));
   }
   for (const v1::Lease& lease : leases.leases()) {
     if (lease.device() == gpu && !shown.contains(&lease)) lines.push_back(LineOf(lease));

@@ -223,6 +223,9 @@ Elements DrawJobs(const TopState& state, const TopLayout& layout) {
   google::protobuf::erase_if(*waiting.mutable_leases(), [&](const v1::Lease& lease) {
     return !user.empty() && lease.owner() != user;
   });
+  google::protobuf::erase_if(*waiting.mutable_waits(), [&](const v1::Wait& wait) {
+    return !user.empty() && wait.owner() != user;
+  });
   if (const std::vector<Row> queue = QueueRows(waiting, label); !queue.empty())
     tables.push_back(DrawTable(QueueHeadings(), queue, layout));
   return tables;

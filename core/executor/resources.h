@@ -103,8 +103,6 @@ struct WorkloadContext {
 struct CudaActivity {
   // Absent if the barrier is not in place.
   std::optional<std::chrono::steady_clock::time_point> last_call;
-  // Whether a call waits at the barrier.
-  bool waiting = false;
 };
 struct WorkloadInfo {
   std::vector<WorkloadContext> contexts;

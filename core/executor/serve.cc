@@ -19,7 +19,7 @@ Result<> Serve(wire::Socket socket, Service service) {
     GK_ASSIGN(const std::optional<wire::BodyUnion> body, wire::Receive(socket));
     if (!body) break;
     // Any other message is from a newer daemon, and needs no answer.
-    if (body->AsWelcome()) service.on_welcome();
+    if (const wire::WelcomeT* welcome = body->AsWelcome()) service.on_welcome(*welcome);
     if (const wire::RequestT* request = body->AsRequest()) {
       const wire::Frame reply =
           wire::Encode(wire::ToReply(request->id, RunInTime(service, *request)));

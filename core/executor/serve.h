@@ -12,7 +12,7 @@ struct Service {
   wire::HelloT hello;
   // Not called for a request whose deadline has passed.
   std::function<Answer(const wire::RequestT&)> run;
-  std::function<void()> on_welcome = [] {};
+  std::function<void(const wire::WelcomeT&)> on_welcome = [](const wire::WelcomeT&) {};
   // Called if the socket was closed before the reply to a request could be sent.
   std::function<void(const wire::RequestT&)> on_reply_lost = [](const wire::RequestT&) {};
 };

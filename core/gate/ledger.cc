@@ -83,7 +83,8 @@ uint64_t Ledger::HoldTarget() const {
       std::ranges::none_of(members(), &Member::is_running);
   // Managed memory takes its pages past the gate, so a hold would starve it.
   if (!data().may_hold || has_lapsed || has_managed_memory()) return 0;
-  return SaturatingSubtract(data().size_bytes, UsedBytes()) / kDevicePageBytes * kDevicePageBytes;
+  return SaturatingSubtract(data().size_bytes, SaturatingAdd(UsedBytes(), data().lent_bytes)) /
+         kDevicePageBytes * kDevicePageBytes;
 }
 
 std::optional<Cleanup> Ledger::TryLock(std::chrono::milliseconds timeout) const {

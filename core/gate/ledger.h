@@ -59,9 +59,11 @@ class Ledger {
 
   // Jobs outlast daemons, so every release must keep this layout.
   struct Data {
-    // The daemon writes these five.
+    // The daemon writes these six.
     std::atomic<uint64_t> size_bytes;
     std::atomic<uint64_t> limit_bytes;
+    // The part of the size that others have for now.
+    std::atomic<uint64_t> lent_bytes;
     // What the holder's processes that are no members use.
     std::atomic<uint64_t> ungated_bytes;
     std::atomic<bool> may_hold;
@@ -98,7 +100,8 @@ class Ledger {
   // What is held, in the descriptor or not.
   uint64_t HoldBytes() const;
   bool has_managed_memory() const;
-  // What should be held: the unused part, unless a process is suspended and none is running.
+  // What should be held: what is neither used nor lent, unless a process is suspended and none is
+  // running.
   uint64_t HoldTarget() const;
 
   // Keeps other processes out, but not this one's other threads.

@@ -45,6 +45,7 @@ namespace gpukeeper::nvml {
   X(DeviceGetNvLinkState)                   \
   X(DeviceGetPciInfo_v3)                    \
   X(DeviceGetPowerUsage)                    \
+  X(DeviceGetProcessUtilization)            \
   X(DeviceGetRemappedRows)                  \
   X(DeviceGetTemperature)                   \
   X(DeviceGetTopologyCommonAncestor)        \

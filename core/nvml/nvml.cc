@@ -214,6 +214,27 @@ Result<Processes> Nvml::ReadProcesses(const Position& position) const {
   return processes;
 }
 
+Result<std::set<int>> Nvml::ReadWorking(const Position& position,
+                                        std::chrono::microseconds within) const {
+  GK_ASSIGN(nvmlDevice_t device, Open(position));
+  const auto since = std::chrono::duration_cast<std::chrono::microseconds>(
+      (std::chrono::system_clock::now() - within).time_since_epoch());
+  std::vector<nvmlProcessUtilizationSample_t> samples(1024);
+  auto count = static_cast<unsigned>(samples.size());
+  const Result<> read = Call("read the processes' utilization", api_.DeviceGetProcessUtilization,
+                             device, samples.data(), &count, since.count());
+  std::set<int> pids;
+  // That is how it says that it has no sample.
+  if (!read && read.error().reason == Reason::kNotFound) return pids;
+  GK_TRY(read);
+  samples.resize(std::min<size_t>(count, samples.size()));
+  for (const nvmlProcessUtilizationSample_t& sample : samples) {
+    if (sample.smUtil + sample.memUtil + sample.encUtil + sample.decUtil > 0)
+      pids.insert(static_cast<int>(sample.pid));
+  }
+  return pids;
+}
+
 Result<Owned<XidQueue>> Nvml::ListenForXids(const Position& position) const {
   return Open(position).and_then([&](nvmlDevice_t device) { return XidQueue::Open(api_, device); });
 }

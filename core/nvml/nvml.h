@@ -1,8 +1,10 @@
 #ifndef GPUKEEPER_CORE_NVML_NVML_H_
 #define GPUKEEPER_CORE_NVML_NVML_H_
 
+#include <chrono>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 
 #include "core/nvml/api.h"
@@ -36,6 +38,9 @@ class Nvml {
   Result<MigLayout> ReadMigLayout(const Position& position) const;
   Result<Telemetry> ReadTelemetry(const Position& position) const;
   Result<Hardware> ReadHardware(const Position& position) const;
+  // The pids that the driver's samples show to have had GPU work within that time.
+  Result<std::set<int>> ReadWorking(const Position& position,
+                                    std::chrono::microseconds within) const;
   Result<PciPath> ReadPath(const Position& from, const Position& to) const;
   // This object must outlive the queue.
   Result<Owned<XidQueue>> ListenForXids(const Position& position) const;

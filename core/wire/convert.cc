@@ -142,12 +142,12 @@ Release Unpack(const ReleasedT& release) {
 }
 
 ActivityT Pack(const CudaActivity& activity) {
-  ActivityT out{.waiting = activity.waiting};
+  ActivityT out;
   if (activity.last_call) out.last_call_ns = ToWire(*activity.last_call);
   return out;
 }
 CudaActivity Unpack(const ActivityT& activity) {
-  CudaActivity out{.waiting = activity.waiting};
+  CudaActivity out;
   if (activity.last_call_ns) {
     out.last_call = std::min(DeadlineFromWire(std::max<int64_t>(*activity.last_call_ns, 0)),
                              std::chrono::steady_clock::now());

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <sys/socket.h>
 
+#include <algorithm>
 #include <array>
 #include <cstring>
 
@@ -35,14 +36,15 @@ OwnedFile OwnAboveStandardStreams(int file) {
 
 Result<> SendDatagram(int socket, std::span<const uint8_t> bytes, std::span<const int> files,
                       int flags) {
-  if (files.empty() || files.size() > kMaxDatagramFiles)
+  if (files.size() > kMaxDatagramFiles)
     return Fail(Reason::kInternal, "A message cannot carry {} descriptors.", files.size());
   Envelope envelope{{const_cast<uint8_t*>(bytes.data()), bytes.size()}};
   const cmsghdr header{
       .cmsg_len = CMSG_LEN(files.size_bytes()), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
   std::memcpy(envelope.control.data(), &header, sizeof header);
-  std::memcpy(envelope.control.data() + CMSG_LEN(0), files.data(), files.size_bytes());
-  envelope.message.msg_controllen = CMSG_SPACE(files.size_bytes());
+  std::ranges::copy(std::as_bytes(files),
+                    reinterpret_cast<std::byte*>(envelope.control.data() + CMSG_LEN(0)));
+  envelope.message.msg_controllen = files.empty() ? 0 : CMSG_SPACE(files.size_bytes());
   if (sendmsg(socket, &envelope.message, flags | MSG_NOSIGNAL) < 0)
     return FailWithErrno("send descriptors");
   return {};

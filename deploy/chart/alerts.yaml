@@ -51,7 +51,9 @@ groups:
             Cordon the GPU to silence this. After the repair, clear its faults, probe it and
             uncordon it.
       - alert: GpukeeperLongSuspension
-        expr: gpukeeper_suspension_age_seconds > 3600 and gpukeeper_suspension_failed == 0
+        expr: >-
+          gpukeeper_suspension_age_seconds > 3600 and gpukeeper_suspension_failed == 0
+          unless gpukeeper_suspension_asleep == 1
         for: 5m
         labels: {severity: warning}
         annotations:
@@ -59,6 +61,14 @@ groups:
           runbook: |
             `gpukeeper processes` with its pid says for which lease, and `gpukeeper events` by whom.
             If it is forgotten, resume it. `gpukeeper resume --all --dry-run` says if there is room.
+      - alert: GpukeeperLongWait
+        expr: gpukeeper_process_wait_age_seconds > 1800
+        labels: {severity: warning}
+        annotations:
+          summary: Process {{ $labels.process }} on {{ $labels.node }} has waited half an hour for GPU memory.
+          runbook: |
+            `gpukeeper queue` says what it lacks, and `gpukeeper top` who has the memory.
+            It goes on by itself once there is room. `gpukeeper cancel` with its pid ends the wait.
       - alert: GpukeeperResumeOverdue
         expr: gpukeeper_suspension_due == 1
         for: 10m

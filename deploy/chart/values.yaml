@@ -69,7 +69,7 @@ hostPaths:
   agent: /opt/gpukeeper/agent
   podLogs: /var/log/pods
 
-# More flags for gpukeeperd, such as --max_contexts_per_device=0. Not those that the chart relies on.
+# More flags for gpukeeperd, such as --default_allow=reclaim. Not those that the chart relies on.
 extraArgs: []
 podAnnotations: {}
 podLabels: {}

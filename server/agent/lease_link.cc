@@ -2,7 +2,6 @@
 
 #include <poll.h>
 #include <sys/socket.h>
-#include <sys/un.h>
 
 #include <array>
 #include <cerrno>
@@ -12,6 +11,7 @@
 #include "core/wire/file_passing.h"
 #include "core/wire/frame.h"
 #include "server/agent/hooks/accounts.h"
+#include "server/agent/hooks/room_request.h"
 #include "server/agent/options.h"
 
 namespace gpukeeper::agent {
@@ -21,15 +21,6 @@ using LinkClock = std::chrono::steady_clock;
 
 // By then, a daemon that is stuck has been restarted.
 constexpr std::chrono::seconds kMaxWaitWithoutToken{90};
-
-Result<OwnedFile> ConnectToLeases(const std::string& path) {
-  sockaddr_un address{.sun_family = AF_UNIX};
-  path.copy(address.sun_path, sizeof address.sun_path - 1);
-  OwnedFile link = OwnFile(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
-  if (connect(link.descriptor, reinterpret_cast<sockaddr*>(&address), sizeof address) != 0)
-    return FailWithErrno("connect to " + path);
-  return link;
-}
 
 // Appends the process's leases and their descriptors. The caller has the accounts' mutex.
 void ListLeases(bool includes_restore, std::vector<std::unique_ptr<wire::LeaseFilesT>>& leases,
@@ -116,8 +107,12 @@ Result<> SendLeases(int socket) {
 }
 
 Result<> JoinLeases(const std::filesystem::path& agent_socket) {
-  GK_ASSIGN(const OwnedFile link,
-            ConnectToLeases(agent_socket.parent_path() / wire::kLeaseSocketName));
+  const std::string path = agent_socket.parent_path() / wire::kLeaseSocketName;
+  GK_ASSIGN(const OwnedFile link, ConnectToLeases(path));
+  {
+    const std::scoped_lock lock(Accounts::Get().mutex);
+    Accounts::Get().lease_socket = path;
+  }
   std::array<int, 2> ends{};
   if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()) != 0)
     return FailWithErrno("make a socket");
@@ -152,10 +147,24 @@ bool HasJoined() {
   return accounts.board && accounts.board->HasDaemon();
 }
 
-void SettleHolds() {
+Cleanup GiveCachesBack() {
   Accounts& accounts = Accounts::Get();
   const std::scoped_lock lock(accounts.mutex);
-  accounts.Settle();
+  // By GPU: its use, and its former bytes.
+  std::map<std::string, std::pair<uint64_t, uint64_t>> before;
+  for (auto& [gpu, account] : accounts.gpus) {
+    before[gpu] = {account.used_bytes(), account.former_bytes()};
+    // At once, since the job may allocate again before the release has ended.
+    account.set_former_bytes(std::max(account.used_bytes(), account.former_bytes()));
+  }
+  return Cleanup([&accounts, before] {
+    const std::scoped_lock lock_again(accounts.mutex);
+    for (const auto& [gpu, bytes] : before) {
+      GpuAccount& account = accounts.gpus.at(gpu);
+      if (account.used_bytes() >= bytes.first) account.set_former_bytes(bytes.second);
+    }
+    accounts.Settle();
+  });
 }
 
 }  // namespace gpukeeper::agent

@@ -5,6 +5,7 @@
 #include <mutex>
 
 #include "core/base/error.h"
+#include "core/base/owned.h"
 
 namespace gpukeeper::agent {
 
@@ -22,8 +23,9 @@ std::mutex& MutexOfNewLeases();
 // Whether the daemon that last answered is still there.
 bool HasJoined();
 
-// Brings the holds to their targets. NVML then shows only what the job itself has.
-void SettleHolds();
+// What the job frees while the result lives counts as lent. Its end brings the holds to their
+// targets, so that NVML shows only what the job itself has.
+Cleanup GiveCachesBack();
 
 }  // namespace gpukeeper::agent
 

@@ -75,10 +75,9 @@ Result<std::string> FindDaemon() {
 Answer RunRequest(WorkloadExecutor& executor, const std::string& socket,
                   const wire::RequestT& request) {
   if (request.call.AsSyncLeases()) return Answered(JoinLeases(socket));
-  Answer answer = executor.Run(request);
-  // The daemon reads next what the call has freed.
-  if (request.call.AsReclaim() || request.call.AsTrimPool()) SettleHolds();
-  return answer;
+  const Cleanup giving =
+      request.call.AsReclaim() || request.call.AsTrimPool() ? GiveCachesBack() : Cleanup();
+  return executor.Run(request);
 }
 
 }  // namespace
@@ -93,7 +92,8 @@ void KeepLink(const std::function<void()>& on_settled) {
   Service service{.hello = {.release = std::string(kVersion),
                             .allow = Options::Get().allow,
                             .lease_tokens = Options::Get().lease_tokens,
-                            .has_barrier = true},
+                            .has_barrier = true,
+                            .takes_default_allow = !Options::Get().sets_allow},
                   .run = [&](const wire::RequestT& request) -> Answer {
                     try {
                       return RunRequest(executor, socket, request);
@@ -102,7 +102,9 @@ void KeepLink(const std::function<void()>& on_settled) {
                     }
                   },
                   .on_welcome =
-                      [&] {
+                      [&](const wire::WelcomeT& welcome) {
+                        if (!Options::Get().sets_allow)
+                          executor.set_permissions(Permissions::Parse(welcome.default_allow));
                         Log("Connected to the daemon.");
                         pause = kFirstPause;
                         on_settled();

@@ -5,6 +5,7 @@
 #include <filesystem>
 
 #include "common/text.h"
+#include "common/units.h"
 #include "core/wire/frame.h"
 #include "server/agent/ranks.h"
 
@@ -17,12 +18,16 @@ const Options& Options::Get() {
     std::string tokens = ReadVariable("GPUKEEPER_LEASE").substr(0, wire::kMaxTokensBytes);
     for (char& letter : tokens)
       letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-    return new Options{std::filesystem::absolute(ReadVariable("GPUKEEPER_AGENT_SOCKET"), unset),
-                       ReadVariable("GPUKEEPER_ALLOW").substr(0, wire::kMaxAllowBytes),
-                       tokens,
-                       !ReadVariable("GPUKEEPER_AGENT_LOG").empty(),
-                       !ReadVariable("KUBERNETES_SERVICE_HOST").empty(),
-                       FindRankVariable()};
+    const std::string wait = ReadVariable("GPUKEEPER_WAIT");
+    auto* read =
+        new Options{std::filesystem::absolute(ReadVariable("GPUKEEPER_AGENT_SOCKET"), unset),
+                    ReadVariable("GPUKEEPER_ALLOW").substr(0, wire::kMaxAllowBytes),
+                    // NOLINTNEXTLINE(concurrency-mt-unsafe): as for the others.
+                    std::getenv("GPUKEEPER_ALLOW") != nullptr, tokens,
+                    !ReadVariable("GPUKEEPER_AGENT_LOG").empty(),
+                    !ReadVariable("KUBERNETES_SERVICE_HOST").empty(), FindRankVariable()};
+    if (!wait.empty()) read->max_wait = ParseDuration(wait);
+    return read;
   }();
   return options;
 }

@@ -37,6 +37,12 @@ bool StartQuietThread(std::move_only_function<void()> body) {
   }
 }
 
+void TellUser(std::string_view message) {
+  StartQuietThread([line = std::format("gpukeeper: {}\n", message)] {
+    std::ignore = write(STDERR_FILENO, line.data(), line.size());
+  });
+}
+
 void Log(std::string_view message) {
   if (!Options::Get().log) return;
   const std::string line = std::format("gpukeeper agent {}: {}\n", getpid(), message);

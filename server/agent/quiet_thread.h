@@ -15,6 +15,9 @@ Cleanup BlockSignals();
 // False if the process can have no more threads.
 bool StartQuietThread(std::move_only_function<void()> body);
 
+// Prints a line on the job's standard error, from a thread that no full or closed pipe can harm.
+void TellUser(std::string_view message);
+
 // Prints only if $GPUKEEPER_AGENT_LOG is set. For the agent's own threads.
 void Log(std::string_view message);
 

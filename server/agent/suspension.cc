@@ -41,7 +41,9 @@ Result<> Suspension::Prepare(const cuda::Driver& driver, const SuspensionMark& m
     GK_TRY(CheckSuspendable(driver, mark.bytes));
     // The mark comes first, so that a closed barrier can always be found.
     GK_ASSIGN(mark_, MarkFile::Create(mark));
-    if (!closed_barrier_) closed_barrier_ = CloseBarrier();
+    if (!closed_barrier_) {
+      GK_ASSIGN(closed_barrier_, CloseBarrier());
+    }
     GK_TRY(AwaitCallsUnderWay(timeout));
     OnSuspensionBegun();
     // Until now, the process could still share memory or allocate managed memory.

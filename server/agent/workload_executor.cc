@@ -1,5 +1,6 @@
 #include "server/agent/workload_executor.h"
 
+#include "server/agent/hooks/allocation_wait.h"
 #include "server/agent/hooks/barrier.h"
 #include "server/agent/python.h"
 #include "server/agent/quiet_thread.h"
@@ -28,8 +29,16 @@ Answer WorkloadExecutor::Run(const wire::RequestT& request) {
   // A daemon that has lost its state may ask, and this thread passes the barrier.
   if (suspension_.under_way() && !any.AsPrepareSuspend())
     return Fail(Reason::kSuspended, "The process is suspended. Resume it first.");
+  if (IsWaitingForRoom()) {
+    if (!any.AsDescribeWorkload()) return FailWithWaitForRoom();
+    last_description_.activity = ReadActivity();
+    return wire::ToAnswer(last_description_);
+  }
   GK_TRY(LoadDriver());
-  if (any.AsDescribeWorkload()) return Answered(Describe());
+  if (any.AsDescribeWorkload()) {
+    GK_ASSIGN(last_description_, Describe());
+    return wire::ToAnswer(last_description_);
+  }
   GK_ASSIGN(const std::vector<ActiveDevice> active, FindActive(request.device));
   if (const auto* call = any.AsReclaim()) {
     GK_ASSIGN(const std::vector<ActiveDevice> all, FindActive(""));

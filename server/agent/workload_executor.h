@@ -19,6 +19,7 @@ class WorkloadExecutor {
  public:
   explicit WorkloadExecutor(Permissions permissions) : permissions_(std::move(permissions)) {}
 
+  void set_permissions(Permissions permissions) { permissions_ = std::move(permissions); }
   Answer Run(const wire::RequestT& request);
   // For a request whose answer never reached the daemon, which therefore took no further step.
   void Undo(const wire::RequestT& request);
@@ -38,6 +39,7 @@ class WorkloadExecutor {
   std::optional<cuda::Devices> devices_;
   // By ordinal.
   std::map<int, WorkloadBuffers> buffers_;
+  WorkloadInfo last_description_;
   Reclaimer reclaimer_;
   Suspension suspension_;
 };

@@ -45,7 +45,8 @@ class Daemon {
         access_(access),
         node_{{std::move(worker), options.proc, instance_id_,
                std::bind_front(&Counters::CountReclaimed, &counters_),
-               std::bind_front(&Counters::TimeWait, &counters_), options.unclaimed_timeout},
+               std::bind_front(&Counters::TimeWait, &counters_), options.unclaimed_timeout,
+               options.default_allow, options.lending},
               time_,
               std::move(state_file)} {}
 
@@ -92,11 +93,11 @@ class Daemon {
     AddPoolHandlers(router_, counters_, targets_);
     AddBufferHandlers(router_, node.inventory, targets_);
     AddProcessHandlers(router_, node.loop, node.inventory, node.proc, node.agents, node.processes,
-                       node.records, node.holds, counters_, node.suspender);
+                       node.records, node.holds, counters_, node.suspender, node.waits);
     AddLeaseHandlers(router_, node.inventory, node.records, node.proc, node.leases, node.queue,
                      node.scheduler, node.lease_manager, node.resizer, node.holders, lease_view_);
     AddLeaseReadHandlers(router_, node.loop, node.inventory, node.admission, node.records,
-                         node.proc, node.queue, lease_view_);
+                         node.proc, node.queue, node.waits, node.users, lease_view_);
     AddUsageHandlers(router_, history_);
     return router_.CheckComplete();
   }
@@ -191,7 +192,7 @@ class Daemon {
   UsageMeter meter_{node_.sampler, node_.records, tracker_, node_.users, history_};
 
   NodeView view_{node_.inventory, node_.records,      node_.sampler, properties_,
-                 contexts_,       options_.node_name, instance_id_};
+                 contexts_,       options_.node_name, instance_id_,  options_.default_allow};
   LeaseView lease_view_{node_.records, node_.holds, node_.leases, node_.queue};
   std::unique_ptr<QuotaFile> quota_file_ =
       options_.quotas.empty() ? nullptr
@@ -205,8 +206,8 @@ class Daemon {
       node_.loop,
       node_.sampler,
       audit_,
-      {options_.node_name, node_.inventory, node_.records, node_.holds, node_.sampler, tracker_,
-       node_.xids, counters_, access_, quota_file_ ? &quota_file_->file() : nullptr}};
+      {options_.node_name, node_.inventory, node_.records, node_.holds, node_.waits, node_.sampler,
+       tracker_, node_.xids, counters_, access_, quota_file_ ? &quota_file_->file() : nullptr}};
   Router router_;
   std::unique_ptr<HttpServer> http_server_;
   UserSocket user_socket_{node_.loop, node_.users};

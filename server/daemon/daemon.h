@@ -8,6 +8,7 @@
 #include "server/daemon/hosted/registry.h"
 #include "server/daemon/jobs/proc_reader.h"
 #include "server/daemon/listen_address.h"
+#include "server/daemon/memory/job_surveyor.h"
 
 namespace gpukeeper {
 
@@ -23,6 +24,8 @@ struct DaemonOptions {
   std::filesystem::path quotas;
   bool user_socket = true;
   Clock::duration unclaimed_timeout;
+  std::string default_allow;
+  JobSurveyor::Options lending;
   std::string node_name;
   ContextRegistry::Options contexts;
   ProcReader::Options proc;

@@ -10,7 +10,9 @@
 #include "absl/flags/usage_config.h"
 #include "absl/log/globals.h"
 #include "absl/log/log.h"
+#include "absl/strings/str_join.h"
 #include "absl/time/time.h"
+#include "common/permissions.h"
 #include "common/program/flags.h"
 #include "common/program/logging.h"
 #include "common/text.h"
@@ -30,6 +32,13 @@ ABSL_FLAG(std::string, quotas, "",
           "picked up.");
 ABSL_FLAG(absl::Duration, unclaimed_timeout, absl::Minutes(10),
           "How long a user's lease may have no job and no renewal while others wait for its GPU.");
+ABSL_FLAG(std::string, default_allow, "",
+          "What jobs allow unless they set GPUKEEPER_ALLOW, such as reclaim,suspend.");
+ABSL_FLAG(absl::Duration, idle_after, absl::Seconds(2),
+          "How long a job must go without a CUDA call or GPU work before it lends its memory.");
+ABSL_FLAG(absl::Duration, time_slice, absl::Seconds(30),
+          "The shortest turn of busy jobs that do not fit together. It is at least ten times as "
+          "long as exchanging them takes.");
 ABSL_FLAG(std::string, http_listen, "127.0.0.1:9471",
           "Address of /metrics, /healthz and /readyz, as for --listen.");
 ABSL_FLAG(std::string, tls_dir, "",
@@ -84,6 +93,26 @@ Result<> ReadNetworkFlags(DaemonOptions& options) {
   return {};
 }
 
+Result<> ReadLendingFlags(DaemonOptions& options) {
+  const Permissions allowed = Permissions::Parse(absl::GetFlag(FLAGS_default_allow));
+  if (!allowed.unknown.empty()) {
+    return Fail(Reason::kInvalidArgument, "--default_allow has {}. Give any of {}.",
+                Quoted(allowed.unknown[0]), absl::StrJoin(kPermissionNames, ", "));
+  }
+  options.default_allow =
+      absl::StrJoin(allowed.granted, ",", [](std::string* out, Permission permission) {
+        *out += kPermissionNames.at(std::to_underlying(permission));
+      });
+  const absl::Duration idle_after = absl::GetFlag(FLAGS_idle_after);
+  const absl::Duration time_slice = absl::GetFlag(FLAGS_time_slice);
+  if (std::min(idle_after, time_slice) < absl::Milliseconds(100) ||
+      std::max(idle_after, time_slice) > absl::Hours(24))
+    return Fail(Reason::kInvalidArgument,
+                "--idle_after and --time_slice must be from 100ms to 24h.");
+  options.lending = {absl::ToChronoNanoseconds(idle_after), absl::ToChronoNanoseconds(time_slice)};
+  return {};
+}
+
 Result<DaemonOptions> ReadFlags() {
   const absl::Duration idle_timeout = absl::GetFlag(FLAGS_context_idle_timeout);
   GK_TRY(ContextRegistry::CheckIdleTimeout(
@@ -111,6 +140,7 @@ Result<DaemonOptions> ReadFlags() {
       .proc = {absl::GetFlag(FLAGS_pod_logs_dir), absl::GetFlag(FLAGS_trust_pids)},
   };
   GK_TRY(ReadNetworkFlags(options));
+  GK_TRY(ReadLendingFlags(options));
   return options;
 }
 

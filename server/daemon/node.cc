@@ -33,6 +33,7 @@ void Node::Start() {
   Spawn(loop, [this] { return suspender.Run(); });
   Spawn(loop, [this] { return lease_reconciler.Run(); });
   Spawn(loop, [this] { return scheduler.Run(); });
+  Spawn(loop, [this] { return wait_scheduler.Run(); });
 }
 
 Async<> Node::Stop(std::function<Async<>()> last) {

@@ -11,6 +11,7 @@
 #include "server/daemon/memory/lease_reconciler.h"
 #include "server/daemon/memory/lease_resizer.h"
 #include "server/daemon/memory/lease_socket.h"
+#include "server/daemon/memory/wait_scheduler.h"
 #include "server/daemon/observe/event_log.h"
 
 namespace gpukeeper {
@@ -25,6 +26,8 @@ struct Node {
     CountReclaimed count_reclaimed;
     QueueScheduler::CountWait count_wait = [](Clock::duration) {};
     Clock::duration unclaimed_timeout = std::chrono::minutes(10);
+    std::string default_allow;
+    JobSurveyor::Options lending;
   };
 
   // Opens the agents' two sockets, which the result removes. The second is beside `agent_socket`.
@@ -45,7 +48,7 @@ struct Node {
   Inventory inventory{loop, records};
   ProcReader proc{loop, inventory, options.proc};
   UserDirectory users{loop};
-  Agents agents{loop, inventory, records, proc};
+  Agents agents{loop, inventory, records, proc, options.default_allow};
   ProcessTable processes{loop, inventory, records, proc, agents};
   Holds holds{loop, launcher, agents};
   Admission admission{loop, time, inventory, records, proc, holds};
@@ -59,17 +62,27 @@ struct Node {
                            sampler,   launcher,    proc,
                            processes, suspensions, options.count_reclaimed};
   ResumeStep resume_step{records, sampler, launcher, proc, suspensions, recovery, admission};
-  Suspender suspender{loop,   time,        records,      inventory,   sampler, proc,
-                      agents, suspensions, suspend_step, resume_step, recovery};
+  Suspender suspender{loop, time,        records,      inventory,   sampler,
+                      proc, suspensions, suspend_step, resume_step, recovery};
 
   LeaseTable leases{time,  records,     inventory,
                     holds, suspensions, std::bind_front(&EventLog::AddLease, &events)};
   HolderFinder holders{records, proc, agents, leases};
-  LeaseSocket lease_socket{loop, records, holds, leases, holders};
-  LeaseResizer resizer{agents, processes, admission, holds, leases, options.count_reclaimed};
+  OnLendingNotice on_lending = std::bind_front(&EventLog::AddLending, &events);
+  WaitTable waits{loop, records, inventory, proc, agents, suspensions, holds, on_lending};
+  LeaseSocket lease_socket{loop, records, holds, leases, holders, waits};
+  LeaseLoans loans{time, records, admission, holds, leases, options.unclaimed_timeout, on_lending};
+  JobSurveyor surveyor{loop,      records, inventory, agents,          processes,
+                       suspender, waits,   loans,     options.lending, on_lending};
+  Preemptor preemptor{loop,      records,   agents,
+                      processes, admission, suspender,
+                      surveyor,  loans,     options.count_reclaimed,
+                      on_lending};
+  WaitScheduler wait_scheduler{loop,  records, proc,     admission, suspender,
+                               waits, loans,   surveyor, preemptor, on_lending};
+  LeaseResizer resizer{
+      agents, processes, admission, holds, leases, preemptor, options.count_reclaimed};
   DeviceChooser chooser{inventory, sampler};
-  Preemptor preemptor{loop,      records, agents,    processes,
-                      admission, leases,  suspender, options.count_reclaimed};
   UsageReader usage{loop, records, sampler, admission, users};
   LeaseQueue queue{time, records, leases};
   QueueScheduler scheduler{loop,
@@ -81,6 +94,7 @@ struct Node {
                            suspender,
                            usage,
                            queue,
+                           waits,
                            [this] {
                              return LeaseTransaction(loop, records, admission, holds, leases,
                                                      holders, chooser, preemptor);

@@ -89,6 +89,15 @@ int Main(int argc, char** argv) {
   AddSize(*workload, "--live", job.live_bytes, "Memory in use (default 1GiB)");
   AddSize(*workload, "--cached", job.cached_bytes, "Memory that its pool keeps unused (default 0)");
   workload->add_option("--device", job.device, "CUDA's number for the GPU (default 0)");
+  const auto set_period = [&](const std::string& text) {
+    const auto period = ParseDuration(text);
+    if (!period) throw CLI::ValidationError("--every", period.error());
+    job.period = *period;
+  };
+  workload
+      ->add_option_function<std::string>(
+          "--every", set_period, "Read the data this often, as a server would (default never)")
+      ->type_name("TIME");
   workload->callback([&] { outcome = RunWorkload(job); });
 
   CLI11_PARSE(app, argc, argv);

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <csignal>
 #include <cstdio>
 #include <format>
@@ -89,12 +90,15 @@ std::expected<void, std::string> RunWorkload(const WorkloadOptions& options) {
   std::println("Workload {} is ready: {} MiB live, {} MiB cached.", getpid(),
                options.live_bytes >> 20, options.cached_bytes >> 20);
   std::ignore = std::fflush(stdout);
-  int signal = 0;
-  sigwait(&stop, &signal);
-
-  std::vector<uint8_t> read(written.size());
-  if (!read.empty()) CALL(cuMemcpyDtoH, read.data(), live, read.size());
-  if (driver.status() && read != written) return std::unexpected("the live data has changed");
+  const timespec period{.tv_sec = options.period.count() / 1000,
+                        .tv_nsec = options.period.count() % 1000 * 1'000'000};
+  for (bool stops = false; !stops && driver.status();) {
+    stops = sigtimedwait(&stop, nullptr, options.period.count() > 0 ? &period : nullptr) > 0;
+    if (!stops && errno == EINTR) continue;
+    std::vector<uint8_t> read(written.size());
+    if (!read.empty()) CALL(cuMemcpyDtoH, read.data(), live, read.size());
+    if (driver.status() && read != written) return std::unexpected("the live data has changed");
+  }
   return driver.status();
 }
 

@@ -1,5 +1,7 @@
 #include <algorithm>
 #include <chrono>
+#include <utility>
+#include <vector>
 
 #include "simulator/nvml/session.h"
 
@@ -35,6 +37,24 @@ nvmlReturn_t nvmlDeviceGetUtilizationRates(nvmlDevice_t device, nvmlUtilization_
     return Sense(device, rates, [](Sensors now) {
       return nvmlUtilization_t{now.busy_percent, now.busy_percent / 2};
     });
+  });
+}
+
+// Only under the fault kernels-wait does any work outlast the call that began it.
+nvmlReturn_t nvmlDeviceGetProcessUtilization(nvmlDevice_t device,
+                                             nvmlProcessUtilizationSample_t* samples,
+                                             unsigned* count, Counter since) {
+  return WithGpu(device, count, [&](const Node& node, int gpu) {
+    if (IsSplit(node, gpu)) return NVML_ERROR_NOT_SUPPORTED;
+    std::vector<ProcessUse> uses = node.Processes(gpu);
+    std::erase_if(uses, [](const ProcessUse& use) { return !use.has_context; });
+    if (uses.empty() || node.fault(gpu) != GpuFault::kKernelsWait) return NVML_ERROR_NOT_FOUND;
+    if (std::exchange(*count, uses.size()) < uses.size() || samples == nullptr)
+      return NVML_ERROR_INSUFFICIENT_SIZE;
+    for (size_t i = 0; i < uses.size(); ++i)
+      samples[i] = {
+          .pid = static_cast<unsigned>(uses[i].pid), .timeStamp = since + 1, .smUtil = 100};
+    return NVML_SUCCESS;
   });
 }
 

@@ -274,6 +274,19 @@ def test_a_long_suspension_alerts(daemon, api, start_job, tmp_path):
     check_alerts(tmp_path, {"input_series": series, "promql_expr_test": expected})
 
 
+def test_a_sleeper_alerts_only_when_it_has_long_waited(tmp_path):
+    values = {"suspension_age_seconds": "0+60x90", "suspension_failed": "0x90"}
+    values |= {"suspension_asleep": "1+0x90", "process_wait_age_seconds": "_x50 0+60x40"}
+    series = [{"series": f"gpukeeper_{name}", "values": text} for name, text in values.items()]
+    query = 'count by (alertname) (ALERTS{alertstate="firing"})'
+    firing = {"labels": '{alertname="GpukeeperLongWait"}', "value": 1}
+    expected = [
+        {"expr": query, "eval_time": time, "exp_samples": samples}
+        for time, samples in (("70m", []), ("85m", [firing]))
+    ]
+    check_alerts(tmp_path, {"input_series": series, "promql_expr_test": expected})
+
+
 def test_a_lease_alerts_once_it_has_long_been_exceeded_or_unenforced(
     daemon, api, start_job, tmp_path
 ):

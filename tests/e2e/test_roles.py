@@ -22,7 +22,12 @@ def least_role(method):
     name = method.rpartition("/")[2]
     if method.startswith("grpc.") or name.startswith(("Get", "List", "Watch")):
         return "viewer"
-    if "Lease" in name or name in ("ReclaimMemory", "SuspendProcess", "ResumeProcess"):
+    if "Lease" in name or name in (
+        "ReclaimMemory",
+        "SuspendProcess",
+        "ResumeProcess",
+        "CancelWait",
+    ):
         return "user"
     return "scheduler" if name == "TrimPool" else "admin"
 

@@ -5,6 +5,7 @@ import contextlib
 import pytest
 
 from support import KIB, wait_until
+from support.lending_world import LendingWorld
 from support.troubles import TroubledWorld
 
 # Each wait has its own bound, and the rounds have theirs.
@@ -53,3 +54,12 @@ def test_descriptors_threads_and_memory_stay_flat(world, rounds, package, report
     finally:
         shown = [*history[:: max(1, len(history) // 10)], measure()]
         report(f"soak, descriptors, threads and MiB over {len(history)} rounds: {shown}")
+
+
+def test_jobs_that_lend_and_sleep_all_go_on(pytestconfig, simulate, start_daemon, rounds, report):
+    with contextlib.ExitStack() as stack:
+        world = LendingWorld(pytestconfig.getoption("--soak-seed"), simulate, start_daemon, stack)
+        for _ in range(12 * len(rounds)):
+            world.step()
+        report(f"soak with lending: {world.seen()}")
+        assert world.seen()["MEMORY_RETURNED"] >= 5

@@ -95,6 +95,7 @@ def test_no_call_lets_a_user_change_anothers_job_or_lease(api, package, users):
         yield "ReclaimMemory", {"name": job.name}
         yield "SuspendProcess", {"name": pid}
         yield "ResumeProcess", {"name": asleep.name}
+        yield "CancelWait", {"name": job.name}
 
     for user in others:
         own = user.api.lease(GIB, gpu=1)

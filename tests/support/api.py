@@ -121,6 +121,21 @@ class Api:
         leases = self.ListLeases().leases
         return [one.name.removeprefix("leases/") for one in leases if one.HasField("queue_place")]
 
+    def waits(self):
+        """The kind and the pid of each CUDA call in the queue."""
+        return [(enum_name(w, "kind"), pid_in(w.process)) for w in self.ListLeases().waits]
+
+    def is_asleep(self, job):
+        shown = self.GetProcess(name=job.name)
+        return shown.suspension.asleep and enum_name(shown, "state") == "SUSPENDED"
+
+    def loans(self):
+        return [event.message for event in self.events("MEMORY_LENT")]
+
+    def leave_available(self, size, gpu=0):
+        """Shrinks the room with a plain lease."""
+        return self.lease((self.available(gpu) - size) // 2**21 * 2**21, gpu)
+
     def granted(self, lease):
         """Waits for its grant, and returns it."""
         with self.WatchLeases(names=[lease.name]) as watch:
@@ -152,10 +167,13 @@ class Api:
         return [enum_name(e.process, "state") for e in self.events("PROCESS_STATE_CHANGED")]
 
 
+def pid_in(name):
+    return int(name.split("/")[1].split("-")[0])
+
+
 def steps_of(lease):
     """Each room step's kind and pid."""
-    pids = [int(step.process.split("/")[1].split("-")[0]) for step in lease.room_steps]
-    return [(enum_name(s, "kind"), pid) for s, pid in zip(lease.room_steps, pids, strict=True)]
+    return [(enum_name(step, "kind"), pid_in(step.process)) for step in lease.room_steps]
 
 
 def enum_name(message, field):

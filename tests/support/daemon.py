@@ -45,9 +45,15 @@ def freeze(api, context):
 
 
 def private_flags(folder):
-    """Keep a daemon to free loopback ports and one folder."""
+    """Keep a daemon to free loopback ports and one folder. No job is idle unless a test asks."""
     ports = ["--listen=127.0.0.1:0", "--http_listen=127.0.0.1:0"]
-    return [*ports, f"--runtime_dir={folder}", f"--state_dir={folder}/state"]
+    return [
+        *ports,
+        f"--runtime_dir={folder}",
+        f"--state_dir={folder}/state",
+        "--idle_after=1h",
+        "--time_slice=1h",
+    ]
 
 
 def resume_all(machine, folder):

@@ -1,6 +1,7 @@
 import contextlib
 import json
 import os
+import re
 import select
 import subprocess
 import sys
@@ -90,7 +91,8 @@ class Job:
         finally:
             self.process.kill()
         assert self.process.stdout.read() == ""
-        assert self.may_log or self.errors() == "", self.errors()
+        others = re.sub(r"(?m)^gpukeeper: Waiting for .*\n", "", self.errors())
+        assert self.may_log or others == "", others
 
     def __enter__(self):
         return self

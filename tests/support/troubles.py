@@ -57,7 +57,20 @@ class TroubledWorld(World):
             result = self.call(method, fields, timeout=30)
             if isinstance(result, ApiError):
                 assert (method, result.reason) == ("DetachDriver", "IN_USE"), (method, result)
+        self.cancel_a_wait()
         self.settle()
+
+    def cancel_a_wait(self):
+        self.settle()
+        variables = {
+            "GPUKEEPER_WAIT": "1m",
+            "CUDA_VISIBLE_DEVICES": self.machine.gpus()[SPARE].uuid,
+        }
+        with Job(self.machine, self.daemon.agent_socket, **variables) as job:
+            job.send(f"{START}; fits(9 * GIB)")
+            wait_until(lambda: self.api.waits())
+            self.call("CancelWait", {"name": job.name}, timeout=30)
+            assert job.receive() is False
 
     def tour_with(self, trouble, gpu=SPARE):
         """The trouble is a context manager. It begins while one of the calls is under way."""

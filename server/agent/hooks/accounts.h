@@ -39,6 +39,8 @@ struct Accounts {
   // By UUID.
   std::map<std::string, GpuAccount> gpus;
   std::optional<BookingBoard> board;
+  // Where a daemon was last found. Empty before that.
+  std::string lease_socket;
   bool has_managed_memory = false;
   // These two may be read without the mutex.
   std::atomic<bool> has_leases = false;

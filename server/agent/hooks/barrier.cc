@@ -8,18 +8,23 @@
 #include <list>
 #include <thread>
 
+#include "server/agent/hooks/allocation_wait.h"
 #include "server/agent/hooks/barrier_flags.h"
 #include "server/agent/hooks/call_watch.h"
 #include "server/agent/hooks/caller.h"
 #include "server/agent/hooks/hooks.h"
 #include "server/agent/hooks/last_call.h"
 #include "server/agent/hooks/pause.h"
+#include "server/agent/hooks/room_request.h"
 #include "server/agent/hooks/section_hooks.h"
+#include "server/agent/quiet_thread.h"
 
 namespace gpukeeper::agent {
 namespace {
 
 std::atomic<bool> barrier_installed = false;
+// Of the job's own threads.
+std::atomic<int> parked_calls = 0;
 
 void WaitWhileClosed(Caller& caller) {
   caller.CheckName();
@@ -27,8 +32,12 @@ void WaitWhileClosed(Caller& caller) {
   for (int flags = barrier_flags;
        caller.role != Caller::Role::kExempt && (flags & kBarrierClosed) != 0;
        flags = barrier_flags) {
+    const int counted = caller.role == Caller::Role::kJob ? 1 : 0;
     caller.parked = true;
+    parked_calls += counted;
+    parked_calls.notify_one();
     for (; (flags & kBarrierClosed) != 0; flags = barrier_flags) barrier_flags.wait(flags);
+    parked_calls -= counted;
     caller.parked = false;
   }
 }
@@ -56,6 +65,20 @@ void Arrive(Caller& caller) {
   if (barrier_flags != 0 || Caller::Cached() == nullptr) [[unlikely]]
     return PassBarrierSlowly(key);
   return pthread_getspecific(key);
+}
+
+// Tells the daemon whenever the suspended job is wanted. It then wakes one that is asleep.
+[[noreturn]] void AskToBeWoken() {
+  constexpr std::chrono::milliseconds kPeriod{50};
+  while (true) {
+    parked_calls.wait(0);
+    RoomRequest request;
+    while (parked_calls > 0) {
+      const std::optional<wire::RoomState> state = request.Await({.wakes = true}, kPeriod);
+      if (!state || *state > wire::RoomState::Queued) std::this_thread::sleep_for(kPeriod);
+      if (state > wire::RoomState::Queued) break;
+    }
+  }
 }
 
 std::unexpected<Error> FailWithoutBarrier(std::string_view why) {
@@ -98,7 +121,10 @@ Result<> ProveBarrier(const cuda::Driver& driver) {
   return FailWithoutBarrier("this driver's calls do not begin as the agent expects");
 }
 
-Cleanup CloseBarrier() {
+Result<Cleanup> CloseBarrier() {
+  static bool has_thread = false;
+  has_thread = has_thread || StartQuietThread(AskToBeWoken);
+  if (!has_thread) return FailWithoutBarrier("it can start no thread");
   barrier_flags |= kBarrierClosed;
   return Cleanup([] {
     barrier_flags &= ~kBarrierClosed;
@@ -115,6 +141,7 @@ Result<> AwaitCallsUnderWay(std::chrono::milliseconds timeout) {
   while (true) {
     watches.remove_if([](CallWatch& watch) { return watch.IsOutside(); });
     if (watches.empty()) return {};
+    if (IsWaitingForRoom()) return FailWithWaitForRoom();
     if (std::chrono::steady_clock::now() >= deadline) {
       return Fail(Reason::kBusy,
                   "Thread {} was not seen to leave its CUDA call in time, as when it waits for GPU "
@@ -127,10 +154,7 @@ Result<> AwaitCallsUnderWay(std::chrono::milliseconds timeout) {
 
 CudaActivity ReadActivity() {
   if (!barrier_installed) return {};
-  return {.last_call = LastCall(),
-          .waiting = std::ranges::any_of(Caller::All(), [](const Caller* caller) {
-            return caller->parked && caller->role == Caller::Role::kJob;
-          })};
+  return {.last_call = LastCall()};
 }
 
 }  // namespace gpukeeper::agent

@@ -26,7 +26,7 @@ bool HasBarrier();
 Result<> ProveBarrier(const cuda::Driver& driver);
 
 // The barrier stays closed while the result lives. For one thread, which must be exempt.
-Cleanup CloseBarrier();
+Result<Cleanup> CloseBarrier();
 
 // Once it is closed, waits until no thread can run the driver's code. Fails with kBusy.
 Result<> AwaitCallsUnderWay(std::chrono::milliseconds timeout);

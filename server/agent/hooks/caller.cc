@@ -100,6 +100,11 @@ void Caller::SetRole(Role role) {
   if (Caller* caller = has_caller_key ? Current() : nullptr) caller->role = role;
 }
 
+bool IsJobsThread() {
+  const Caller* caller = Caller::Current();
+  return caller != nullptr && caller->role == Caller::Role::kJob;
+}
+
 bool Caller::IsDriversName(std::string_view thread_name) {
   // Such as "cuda00001400006". A job's own thread may well begin with "cuda" too.
   return thread_name == "cuda-EvtHandlr" ||

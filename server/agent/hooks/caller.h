@@ -85,6 +85,9 @@ struct alignas(64) Caller {
   void Store(uint64_t value) { sections.store(value, std::memory_order_release); }
 };
 
+// Whether the calling thread is the job's own, and neither the driver's nor the agent's.
+bool IsJobsThread();
+
 }  // namespace gpukeeper::agent
 
 #endif  // GPUKEEPER_SERVER_AGENT_HOOKS_CALLER_H_

@@ -10,7 +10,9 @@
 
 #include "core/gate/requests.h"
 #include "server/agent/hooks/accounts.h"
+#include "server/agent/hooks/allocation_wait.h"
 #include "server/agent/hooks/barrier_flags.h"
+#include "server/agent/hooks/caller.h"
 #include "server/agent/hooks/headroom.h"
 #include "server/agent/hooks/hooks.h"
 #include "server/agent/hooks/request.h"
@@ -55,6 +57,7 @@ std::optional<int> AllocateMemory(const KernelRequest& request,
   const kernel::AllocateRequest asked = allocation;
   const kernel::MemoryParameters asked_parameters = parameters;
   const uint64_t step = std::max<uint64_t>(parameters.alignment, 1);
+  const uint64_t bytes = SaturatingAdd(parameters.size, step - 1) / step * step;
   int result = 0;
   const auto send = [&]() -> std::optional<uint64_t> {
     allocation = asked;
@@ -66,7 +69,8 @@ std::optional<int> AllocateMemory(const KernelRequest& request,
 
   Accounts& accounts = Accounts::Get();
   const auto began = std::chrono::steady_clock::now();
-  for (bool has_waited = false;; has_waited = true) {
+  AllocationWait wait;
+  for (bool has_waited = false;;) {
     std::unique_lock lock(accounts.mutex);
     auto* gpu = accounts.Find(asked.client, asked.parent);
     if (gpu == nullptr) return std::nullopt;
@@ -77,23 +81,30 @@ std::optional<int> AllocateMemory(const KernelRequest& request,
     }
     const auto now = std::chrono::steady_clock::now();
     const bool awaits_leases = now < accounts.awaits_leases_until.load();
-    Booking booking = accounts.BookingOf(gpu->first);
+    Booking booking = wait.is_granted() ? Booking() : accounts.BookingOf(gpu->first);
     if (now - began >= kMaxWaitForConfirmation) booking.unleased_bytes = UINT64_MAX;
-    const GpuAccount::Outcome outcome = account.Allocate(
-        {.device = *account.Find(asked.client, asked.parent),
-         .piece = {asked.handle, SaturatingAdd(asked_parameters.size, step - 1) / step * step},
-         .booking = booking,
-         .is_exempt = IsSuspending(),
-         .send = send});
+    const GpuAccount::Outcome outcome =
+        account.Allocate({.device = *account.Find(asked.client, asked.parent),
+                          .piece = {asked.handle, bytes},
+                          .booking = booking,
+                          .is_exempt = IsSuspending() && !IsJobsThread(),
+                          .can_ask = wait.can_ask(),
+                          .send = send});
     accounts.SettleSoon();
     if (outcome == GpuAccount::Outcome::kDone) return result;
-    if (!ShouldRepeat(outcome, now - began) && !awaits_leases && !IsRestoring()) {
-      allocation.status = kernel::kNoMemory;
-      return 0;
+    const bool repeats = ShouldRepeat(outcome, now - began) || awaits_leases || IsRestoring();
+    if (repeats && outcome >= GpuAccount::Outcome::kShouldWait && !std::exchange(has_waited, true))
+      CountWait(account);
+    std::optional<wire::AskForRoomT> need;
+    if (outcome != GpuAccount::Outcome::kOverLimit &&
+        outcome != GpuAccount::Outcome::kUnconfirmed && !awaits_leases) {
+      need = account.NeedFor(bytes);
+      need->gpu = gpu->first;
     }
-    if (!has_waited && outcome >= GpuAccount::Outcome::kShouldWait) CountWait(account);
     lock.unlock();
-    std::this_thread::sleep_for(kRoomPollPeriod);
+    if (wait.Pause(need, repeats)) continue;
+    allocation.status = kernel::kNoMemory;
+    return 0;
   }
 }
 

@@ -5,9 +5,10 @@
 #include "core/gate/import_table.h"
 
 // The gate sees the driver's requests to the kernel. It counts the process's device memory, refuses
-// what is past its limit, and releases its lease's hold as it allocates. Where a lease's memory or
-// a restore's has been taken, it repeats the request until there is room. It also sees whether the
-// process has ever shared memory with another.
+// what is past its limit, and releases its lease's hold as it allocates. It has the daemon make
+// room for an allocation that finds none. Where a lease's memory or a restore's has been taken, it
+// repeats the request until there is room. It also sees whether the process has ever shared memory
+// with another.
 
 namespace gpukeeper::agent {
 

@@ -117,10 +117,12 @@ GpuAccount::Outcome GpuAccount::Allocate(const Allocation& allocation) {
   if (total > std::min(Sum(&LeaseShare::SizeLeft), Limit())) ForgetEndedMembers();
   if (!allocation.is_exempt && total > Limit() && !IsSetAside()) {
     ++leases_.back().ledger().data().refusals;
-    return Outcome::kRefused;
+    return Outcome::kOverLimit;
   }
   Use(allocation.device);
   const uint64_t size_left = Sum(&LeaseShare::SizeLeft);
+  const bool is_promised = total + DriverBytes() <= Sum(&LeaseShare::PromisedLeft);
+  if (is_promised && total + DriverBytes() > size_left && allocation.can_ask) return Outcome::kLent;
   const uint64_t beyond_leases = std::min(bytes, SaturatingSubtract(total, size_left));
   std::optional<uint64_t> given;
   const Outcome room = CheckRoom(allocation, beyond_leases);
@@ -141,13 +143,29 @@ GpuAccount::Outcome GpuAccount::Allocate(const Allocation& allocation) {
   }
   if (given > 0U) objects_[{allocation.device.client, handle}] = {allocation.device.device, *given};
   used_bytes_ += given.value_or(0);
+  if (used_bytes_ >= former_bytes_) former_bytes_ = 0;
   peak_excess_ = std::max(peak_excess_, SaturatingSubtract(used_bytes_, size_left));
   Charge(used_bytes_);
   for (LeaseShare& lease : leases_) lease.Refill(*device());
   if (given) return Outcome::kDone;
-  if (total + DriverBytes() > size_left || IsSetAside()) return Outcome::kRefused;
+  if (!is_promised || IsSetAside()) return Outcome::kRefused;
   return std::ranges::all_of(leases_, &LeaseShare::IsGuaranteed) ? Outcome::kShouldWait
                                                                  : Outcome::kMayWait;
+}
+
+wire::AskForRoomT GpuAccount::NeedFor(uint64_t bytes) const {
+  const uint64_t total = SaturatingAdd(used_bytes_, bytes);
+  if (SaturatingAdd(total, DriverBytes()) <= Sum(&LeaseShare::PromisedLeft) && !IsSetAside())
+    return {.is_leased = true,
+            .is_guaranteed = std::ranges::all_of(leases_, &LeaseShare::IsGuaranteed)};
+  return {.bytes = std::min(bytes, SaturatingSubtract(total, Sum(&LeaseShare::SizeLeft))),
+          .has_lent = total <= former_bytes_};
+}
+
+bool GpuAccount::LacksRoomToStart() const {
+  constexpr uint64_t kWholeContextBytes = 512 * kMiB;
+  return used_bytes_ < kWholeContextBytes && HoldBytes() < kUncountedBytes && device() != nullptr &&
+         device()->ReadFreeBytes().value_or(kUncountedBytes) < kUncountedBytes;
 }
 
 bool GpuAccount::Free(uint32_t client, uint32_t handle) {
@@ -206,7 +224,7 @@ GpuAccount::Figures GpuAccount::Show(Figures real, uint64_t booked_bytes) {
       lease.ledger().ForgetEndedMembers(&lease.member());
   }
   const uint64_t promised =
-      SaturatingSubtract(Sum(&LeaseShare::SizeLeft), used_bytes_ + DriverBytes());
+      SaturatingSubtract(Sum(&LeaseShare::PromisedLeft), used_bytes_ + DriverBytes());
   const uint64_t reachable = promised + SaturatingSubtract(real.free_bytes, booked_bytes);
   return {std::min(real.total_bytes, limits),
           std::min({reachable, SaturatingSubtract(Limit(), used_bytes_),

@@ -12,6 +12,7 @@
 
 #include "core/gate/booking_board.h"
 #include "core/gate/kernel_device.h"
+#include "core/wire/frame.h"
 #include "server/agent/hooks/lease_share.h"
 
 namespace gpukeeper::agent {
@@ -24,7 +25,11 @@ class GpuAccount {
  public:
   enum class Outcome {
     kDone,
+    kOverLimit,
+    // It is beyond the leases, and the GPU has no room.
     kRefused,
+    // It needs what a lease has lent, which the daemon gives back whole.
+    kLent,
     // The GPU has the room, but it is promised to others.
     kBooked,
     // The GPU has more room than the daemon last saw, which may be a hold that is changing hands.
@@ -41,6 +46,8 @@ class GpuAccount {
     Booking booking;
     // A checkpoint or a restore needs it, so that no limit applies.
     bool is_exempt;
+    // Whether the caller can ask the daemon for what a lease has lent.
+    bool can_ask;
     // Asks the kernel. Empty if it has no room, and otherwise the size that it gave, if any.
     std::function<std::optional<uint64_t>()> send;
   };
@@ -51,6 +58,14 @@ class GpuAccount {
   };
 
   Outcome Allocate(const Allocation& allocation);
+  // What to ask the daemon for, so that `bytes` more would fit. It leaves the GPU's name out.
+  wire::AskForRoomT NeedFor(uint64_t bytes) const;
+  // Whether it has no whole context yet, and neither a hold nor the GPU has room for the driver's
+  // own small needs.
+  bool LacksRoomToStart() const;
+  // An allocation that finds no room may wait, as long as it leaves the process within `bytes`.
+  void set_former_bytes(uint64_t bytes) { former_bytes_ = bytes; }
+  uint64_t former_bytes() const { return former_bytes_; }
   // True if the memory has become part of a hold, so that the kernel must not be asked.
   bool Free(uint32_t client, uint32_t handle);
   // Call it before the kernel frees a client or a device, with all that is under it.
@@ -111,6 +126,8 @@ class GpuAccount {
   // By client and handle.
   std::map<std::pair<uint32_t, uint32_t>, Object> objects_;
   uint64_t used_bytes_ = 0;
+  // What it had before it gave caches back, until it has as much again.
+  uint64_t former_bytes_ = 0;
   std::list<LeaseShare> leases_;
   bool is_suspended_ = false;
   // The last booking that it has seen, and the most that it used beyond its leases in the spells

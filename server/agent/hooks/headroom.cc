@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "server/agent/hooks/accounts.h"
+#include "server/agent/hooks/allocation_wait.h"
 
 namespace gpukeeper::agent {
 namespace {
@@ -80,10 +81,41 @@ int SendUntilThereIsRoom(const KernelRequest& request, bool is_restoring) {
   return result;
 }
 
+// Empty unless the request may be part of the start of a context, on a GPU that has no room for it.
+std::optional<wire::AskForRoomT> FindNeedToStart(const kernel::AllocateRequest* allocation) {
+  constexpr uint64_t kBytesToAskFor = 32 * kMiB;
+  Accounts& accounts = Accounts::Get();
+  const std::scoped_lock lock(accounts.mutex);
+  const auto* named =
+      allocation != nullptr && allocation->object_class == kernel::kChannelGroupClass
+          ? accounts.Find(allocation->client, allocation->parent)
+          : nullptr;
+  for (const auto& gpu : accounts.gpus) {
+    // The driver also sets up GPUs that the job will never use.
+    const bool is_used = &gpu == named || gpu.second.used_bytes() > 0 || accounts.gpus.size() == 1;
+    if (!is_used || !gpu.second.LacksRoomToStart()) continue;
+    wire::AskForRoomT need = gpu.second.NeedFor(kBytesToAskFor);
+    need.gpu = gpu.first;
+    return need;
+  }
+  return std::nullopt;
+}
+
+void AwaitRoomToStart(const KernelRequest& request) {
+  const auto* allocation = request.As<kernel::AllocateRequest>();
+  if (allocation == nullptr && !std::ranges::contains(kernel::kManagedSetUpCodes, request.code))
+    return;
+  AllocationWait wait;
+  while (const std::optional<wire::AskForRoomT> need = FindNeedToStart(allocation)) {
+    if (!wait.Pause(need, /*repeats=*/false) || wait.is_granted()) return;
+  }
+}
+
 }  // namespace
 
 int SendOther(const KernelRequest& request, bool is_restoring) {
   Accounts& accounts = Accounts::Get();
+  if (!is_restoring) AwaitRoomToStart(request);
   if (!accounts.has_leases && !is_restoring) return request.Send();
   const bool is_control = request.As<kernel::ControlRequest>() != nullptr;
   // A control works on objects that the job still has.

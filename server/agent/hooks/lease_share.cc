@@ -26,6 +26,10 @@ bool LeaseShare::IsGuaranteed() const {
 }
 
 uint64_t LeaseShare::SizeLeft() const {
+  return SaturatingSubtract(PromisedLeft(), ledger().data().lent_bytes);
+}
+
+uint64_t LeaseShare::PromisedLeft() const {
   const Ledger::Data& data = ledger().data();
   return SaturatingSubtract(
       data.size_bytes,

@@ -44,8 +44,10 @@ class LeaseShare {
   // Whether its unused part is meant to be held, and not only booked.
   bool IsGuaranteed() const;
   // How much of the size, and of the limit, the lease's other processes leave to this one.
-  uint64_t SizeLeft() const;
+  uint64_t PromisedLeft() const;
   uint64_t LimitLeft() const;
+  // The first of those, less what the lease has lent.
+  uint64_t SizeLeft() const;
   uint64_t LackingBytes() const;
   // The lease's other processes that have memory, or had until they were suspended.
   uint64_t CountOtherUsers() const;

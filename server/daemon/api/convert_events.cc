@@ -21,6 +21,19 @@ v1::Xid XidToProto(const XidReport& report) {
   return out;
 }
 
+v1::Loan LoanToProto(const Loan& loan) {
+  const auto name_of = [](const Loan::Party& party) {
+    return party.lease_id.empty() ? NameOf(party.process)
+                                  : FormatName(kLeaseForm, {party.lease_id});
+  };
+  v1::Loan out;
+  out.set_lender(loan.lender.transform(name_of).value_or(""));
+  out.set_borrower(loan.borrower.transform(name_of).value_or(""));
+  out.set_size_bytes(loan.size_bytes);
+  if (loan.duration.count() > 0) *out.mutable_duration() = ToProto(loan.duration);
+  return out;
+}
+
 v1::Change ChangeToProto(const ApiChange& change) {
   v1::Change out;
   out.set_method(change.method);
@@ -58,6 +71,7 @@ v1::Event ToProto(const NodeEvent& event) {
     *out.mutable_lease() = ToProto(*lease);
   if (const auto* suspension = std::get_if<SuspensionRecord>(&event.detail))
     *out.mutable_process() = ToProto(*suspension);
+  if (const auto* loan = std::get_if<Loan>(&event.detail)) *out.mutable_loan() = LoanToProto(*loan);
   if (event.error) *out.mutable_error() = ToProto(*event.error);
   return out;
 }

@@ -49,6 +49,7 @@ v1::Lease ToProto(const LeaseRecord& lease) {
   out.set_priority(lease.priority);
   out.set_size_bytes(lease.size_bytes);
   out.set_limit_bytes(lease.limit_bytes);
+  out.set_lent_bytes(lease.lent_bytes);
   *out.mutable_ttl() = ToProto(lease.ttl);
   if (lease.holder.process) out.mutable_holder()->set_process(NameOf(*lease.holder.process));
   if (!lease.holder.pod_uid.empty()) out.mutable_holder()->set_pod_uid(lease.holder.pod_uid);
@@ -58,7 +59,7 @@ v1::Lease ToProto(const LeaseRecord& lease) {
   for (const RoomStep& step : lease.room_steps) {
     v1::RoomStep& shown = *out.add_room_steps();
     shown.set_kind(Numbered(step.kind, v1::RoomStep::Kind_MAX));
-    shown.set_process(NameOf(step.process));
+    if (step.process.pid != 0) shown.set_process(NameOf(step.process));
     shown.set_freed_bytes(step.freed_bytes);
   }
   if (lease.error) *out.mutable_error() = ToProto(*lease.error);

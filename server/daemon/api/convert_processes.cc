@@ -89,6 +89,7 @@ v1::Process ToProto(const SuspensionRecord& suspension) {
   if (!suspension.lease_id.empty()) shown.set_lease(FormatName(kLeaseForm, {suspension.lease_id}));
   if (suspension.error) *shown.mutable_error() = ToProto(*suspension.error);
   shown.set_wanted(suspension.wanted);
+  shown.set_asleep(suspension.asleep);
   return out;
 }
 

@@ -15,11 +15,13 @@
 #include "server/daemon/jobs/proc_reader.h"
 #include "server/daemon/jobs/process_table.h"
 #include "server/daemon/jobs/suspender.h"
+#include "server/daemon/jobs/user_directory.h"
 #include "server/daemon/memory/admission.h"
 #include "server/daemon/memory/holders.h"
 #include "server/daemon/memory/lease_manager.h"
 #include "server/daemon/memory/lease_resizer.h"
 #include "server/daemon/memory/lease_table.h"
+#include "server/daemon/memory/wait_table.h"
 #include "server/daemon/observe/counters.h"
 #include "server/daemon/observe/event_log.h"
 #include "server/daemon/observe/history.h"
@@ -43,7 +45,8 @@ void AddPoolHandlers(Router& router, Counters& counters, const TargetResolver& t
 void AddBufferHandlers(Router& router, Inventory& inventory, const TargetResolver& targets);
 void AddProcessHandlers(Router& router, Loop& loop, Inventory& inventory, ProcReader& proc,
                         const Agents& agents, const ProcessTable& processes, const Records& records,
-                        const Holds& holds, Counters& counters, Suspender& suspender);
+                        const Holds& holds, Counters& counters, Suspender& suspender,
+                        WaitTable& waits);
 void AddLeaseHandlers(Router& router, Inventory& inventory, Records& records, ProcReader& proc,
                       LeaseTable& lease_table, LeaseQueue& queue, QueueScheduler& scheduler,
                       LeaseManager& lease_manager, LeaseResizer& resizer, HolderFinder& holders,
@@ -51,7 +54,7 @@ void AddLeaseHandlers(Router& router, Inventory& inventory, Records& records, Pr
 void AddUsageHandlers(Router& router, History& history);
 void AddLeaseReadHandlers(Router& router, Loop& loop, Inventory& inventory, Admission& admission,
                           Records& records, ProcReader& proc, const LeaseQueue& queue,
-                          const LeaseView& view);
+                          const WaitTable& waits, UserDirectory& users, const LeaseView& view);
 
 }  // namespace gpukeeper
 

@@ -8,6 +8,7 @@
 #include "common/limits.h"
 #include "google/protobuf/util/message_differencer.h"
 #include "server/daemon/api/convert.h"
+#include "server/daemon/api/convert_processes.h"
 #include "server/daemon/api/handlers.h"
 
 namespace gpukeeper {
@@ -45,6 +46,21 @@ struct LeaseReadHandlers {
     return out;
   }
 
+  asio::awaitable<v1::Wait> DescribeWait(std::shared_ptr<const WaitTable::Entry> entry) const {
+    v1::Wait out;
+    out.set_kind(entry->wakes() ? v1::Wait::WAKE : v1::Wait::ALLOCATION);
+    out.set_process(NameOf(entry->wait.demand.process));
+    out.set_device(FormatName(kDeviceForm, {entry->gpu}));
+    out.set_size_bytes(entry->size_bytes);
+    *out.mutable_start_time() = ToProto(WallTimeOf(entry->wait.since));
+    out.set_reason(entry->reason);
+    out.set_priority(entry->wait.demand.priority);
+    if (!entry->user_id) co_return out;
+    std::ignore = co_await users.LookUp(*entry->user_id);
+    out.set_owner(users.Find(*entry->user_id).owner.name);
+    co_return out;
+  }
+
   Async<v1::Lease> GetLease(const Call& /*call*/, const v1::GetLeaseRequest& request) const {
     GK_CO_ASSIGN(const ResourceName name, ParseName("name", request.name(), kLeaseForm));
     GK_CO_ASSIGN(const LeaseRecord lease, queue.Find(name.root));
@@ -71,6 +87,10 @@ struct LeaseReadHandlers {
     const LeaseUse use = co_await ReadUse(std::move(gpus));
     const Pods pods = co_await ReadPods();
     v1::ListLeasesResponse response;
+    for (const auto& entry : waits.ListQueued(gpu)) {
+      v1::Wait wait = co_await DescribeWait(entry);
+      *response.add_waits() = std::move(wait);
+    }
     for (const LeaseRecord& lease : view.List(gpu))
       *response.add_leases() = WithReadings(lease, use, pods);
     co_return response;
@@ -141,6 +161,8 @@ struct LeaseReadHandlers {
   Records& records;
   ProcReader& proc;
   const LeaseQueue& queue;
+  const WaitTable& waits;
+  UserDirectory& users;
   const LeaseView& view;
 };
 
@@ -148,10 +170,10 @@ struct LeaseReadHandlers {
 
 void AddLeaseReadHandlers(Router& router, Loop& loop, Inventory& inventory, Admission& admission,
                           Records& records, ProcReader& proc, const LeaseQueue& queue,
-                          const LeaseView& view) {
+                          const WaitTable& waits, UserDirectory& users, const LeaseView& view) {
   using Self = LeaseReadHandlers;
-  router.Add(Self{loop, inventory, admission, records, proc, queue, view}, &Self::GetLease,
-             &Self::ListLeases, &Self::WatchLeases);
+  router.Add(Self{loop, inventory, admission, records, proc, queue, waits, users, view},
+             &Self::GetLease, &Self::ListLeases, &Self::WatchLeases);
 }
 
 }  // namespace gpukeeper

@@ -83,6 +83,7 @@ struct LeaseHandlers {
     request.owner = call.caller;
     request.by_user = call.is_user;
     request.spread = message.spread();
+    request.holder_allows_suspend = message.holder_allows_suspend();
     request.may_wait = message.queue();
     request.dry_run = message.validate_only();
     for (const std::string& device : devices) {

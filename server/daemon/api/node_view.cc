@@ -3,6 +3,7 @@
 #include <asio/ip/host_name.hpp>
 
 #include "common/version.h"
+#include "core/base/text_file.h"
 #include "server/daemon/api/convert.h"
 #include "server/daemon/api/convert_devices.h"
 
@@ -22,11 +23,13 @@ bool HasProperties(const DeviceStatus& status) {
 
 NodeView::NodeView(const Inventory& inventory, const Records& records, Sampler& sampler,
                    PropertyCache& properties, const ContextRegistry& contexts,
-                   const std::string& node_name, const std::string& instance_id)
+                   const std::string& node_name, const std::string& instance_id,
+                   const std::string& default_allow)
     : inventory_(&inventory), records_(&records), sampler_(&sampler), properties_(&properties) {
   fixed_.set_version(kVersion);
   fixed_.set_kubernetes_name(node_name);
   fixed_.set_instance_id(instance_id);
+  for (const std::string_view word : SplitText(default_allow, ",")) fixed_.add_default_allow(word);
   *fixed_.mutable_start_time() = ToProto(std::chrono::system_clock::now());
   v1::Quotas& quotas = *fixed_.mutable_quotas();
   quotas.set_contexts_per_device(contexts.options().max_per_device);

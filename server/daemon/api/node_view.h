@@ -16,7 +16,7 @@ class NodeView {
  public:
   NodeView(const Inventory& inventory, const Records& records, Sampler& sampler,
            PropertyCache& properties, const ContextRegistry& contexts, const std::string& node_name,
-           const std::string& instance_id);
+           const std::string& instance_id, const std::string& default_allow);
 
   const std::string& instance_id() const { return fixed_.instance_id(); }
   // Reads one device anew, or all if `id` is empty. Returns, by UUID, why CUDA's properties of a

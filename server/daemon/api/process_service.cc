@@ -169,6 +169,18 @@ struct ProcessHandlers {
     co_return response;
   }
 
+  Async<v1::CancelWaitResponse> CancelWait(const Call& call,
+                                           const v1::CancelWaitRequest& request) const {
+    GK_CO_ASSIGN(const ProcessKey named, ParseProcess("name", request.name()));
+    GK_CO_TRY(co_await proc.CheckPids());
+    GK_CO_ASSIGN(const ProcessIdentity process, co_await proc.Resolve(named));
+    GK_CO_ASSIGN(const ProcessKey key, co_await IfOwned(call, process.key));
+    GK_CO_TRY(waits.Cancel(key, request.validate_only()));
+    v1::CancelWaitResponse response;
+    *response.mutable_process() = co_await DescribeAfterwards(key);
+    co_return response;
+  }
+
   Loop& loop;
   Inventory& inventory;
   ProcReader& proc;
@@ -178,17 +190,20 @@ struct ProcessHandlers {
   const Holds& holds;
   Counters& counters;
   Suspender& suspender;
+  WaitTable& waits;
 };
 
 }  // namespace
 
 void AddProcessHandlers(Router& router, Loop& loop, Inventory& inventory, ProcReader& proc,
                         const Agents& agents, const ProcessTable& processes, const Records& records,
-                        const Holds& holds, Counters& counters, Suspender& suspender) {
+                        const Holds& holds, Counters& counters, Suspender& suspender,
+                        WaitTable& waits) {
   using Self = ProcessHandlers;
-  router.Add(Self{loop, inventory, proc, agents, processes, records, holds, counters, suspender},
-             &Self::ListProcesses, &Self::GetProcess, &Self::ReclaimMemory, &Self::SuspendProcess,
-             &Self::ResumeProcess);
+  router.Add(
+      Self{loop, inventory, proc, agents, processes, records, holds, counters, suspender, waits},
+      &Self::ListProcesses, &Self::GetProcess, &Self::ReclaimMemory, &Self::SuspendProcess,
+      &Self::ResumeProcess, &Self::CancelWait);
 }
 
 }  // namespace gpukeeper

@@ -27,6 +27,8 @@ class Agent final : public Peer, public std::enable_shared_from_this<Agent> {
   const std::string& release() const { return release_; }
   const Permissions& permissions() const { return permissions_; }
 
+  bool allows(Permission permission) const { return permissions_.granted.contains(permission); }
+  Clock::time_point connect_time() const { return connect_time_; }
   const std::set<std::string>& lease_tokens() const { return lease_tokens_; }
 
   // False for an agent of a release that had none.
@@ -69,6 +71,7 @@ class Agent final : public Peer, public std::enable_shared_from_this<Agent> {
   const Records* records_;
   ProcessKey key_;
   std::shared_ptr<Channel> channel_;
+  Clock::time_point connect_time_ = Clock::now();
   std::string release_;
   bool has_barrier_;
   bool has_gate_;

@@ -148,15 +148,14 @@ Async<> Agents::Admit(Channel::Socket socket) {
 
 // Returns why the connection has ended.
 Async<> Agents::Serve(ProcessKey key, std::shared_ptr<Channel> channel) {
-  GK_CO_ASSIGN(const wire::HelloT hello,
-               co_await channel->hello().Wait(Clock::now() + kHelloTimeout));
+  GK_CO_ASSIGN(wire::HelloT hello, co_await channel->hello().Wait(Clock::now() + kHelloTimeout));
+  if (hello.takes_default_allow) hello.allow = default_allow_;
   // While it is open, it is still its process's connection.
   if (!channel->is_open()) co_return co_await channel->closed().Wait(kNoDeadline);
   const auto agent = std::make_shared<Agent>(*loop_, *inventory_, *records_, key, channel, hello);
   connections_.at(key.pid).agent = agent;
   if (on_hello_) GK_CO_TRY(co_await on_hello_(agent));
-  // Nothing waits for the welcome in a process that is far enough along to be suspended.
-  if (!agent->frozen()) GK_CO_TRY(co_await channel->Welcome());
+  GK_CO_TRY(co_await channel->Welcome(default_allow_));
   co_return co_await channel->closed().Wait(kNoDeadline);
 }
 

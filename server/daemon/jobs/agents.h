@@ -18,8 +18,14 @@ class Agents {
   // For one pod, or outside pods for one user.
   static constexpr size_t kMaxConnectionsPerOwner = 256;
 
-  Agents(Loop& loop, const Inventory& inventory, const Records& records, ProcReader& proc)
-      : loop_(&loop), inventory_(&inventory), records_(&records), proc_(&proc), acceptor_(loop) {}
+  Agents(Loop& loop, const Inventory& inventory, const Records& records, ProcReader& proc,
+         std::string default_allow)
+      : loop_(&loop),
+        inventory_(&inventory),
+        records_(&records),
+        proc_(&proc),
+        default_allow_(std::move(default_allow)),
+        acceptor_(loop) {}
 
   // Runs for each agent that says hello, while its workload's cuInit waits.
   using HelloHandler = std::function<Async<>(std::shared_ptr<Agent>)>;
@@ -52,6 +58,8 @@ class Agents {
   const Inventory* inventory_;
   const Records* records_;
   ProcReader* proc_;
+  // What a job allows unless it sets GPUKEEPER_ALLOW.
+  std::string default_allow_;
   HelloHandler on_hello_;
   asio::local::stream_protocol::acceptor acceptor_;
   std::map<pid_t, Connection> connections_;

@@ -19,6 +19,14 @@ Result<> CheckOwns(const Owner& owner, const LeaseRecord& lease) {
               lease.id, lease.owner.name.empty() ? "a scheduler" : lease.owner.name, owner.name);
 }
 
+int32_t PriorityOf(const ProcessKey& process, const Journal& journal) {
+  std::optional<int32_t> highest;
+  for (const LeaseRecord& lease : journal.leases | std::views::values) {
+    if (lease.members.contains(process)) highest = std::max(highest, std::optional(lease.priority));
+  }
+  return highest.value_or(0);
+}
+
 Async<ProcessKey> FindOwnedProcess(Owner owner, ProcessKey key, ProcReader& proc,
                                    const Records& records) {
   GK_CO_TRY(co_await proc.CheckPids());

@@ -11,6 +11,9 @@ namespace gpukeeper {
 Result<> CheckOwns(const Owner& owner, const ProcessIdentity& process, const Records& records);
 Result<> CheckOwns(const Owner& owner, const LeaseRecord& lease);
 
+// The highest of its leases', or 0 without one.
+int32_t PriorityOf(const ProcessKey& process, const Journal& journal);
+
 // Reads the process and checks it. The result has its start time.
 Async<ProcessKey> FindOwnedProcess(Owner owner, ProcessKey key, ProcReader& proc,
                                    const Records& records);

@@ -242,6 +242,7 @@ Async<Suspended> SuspendStep::Run(ProcessKey process, SuspendOptions options,
       .size_bytes = attempt.candidate.used_bytes - attempt.candidate.cached_bytes,
       .start_time = time_->WallNow(),
       .lease_id = options.lease_id,
+      .asleep = options.asleep,
       .frozen = false,
       .has_gate = true};
   if (options.max_duration) suspension.due = time_->Now() + *options.max_duration;

@@ -17,20 +17,23 @@
 
 namespace gpukeeper {
 
+// Called between the parts of a step. An error ends the work there.
+using CheckWanted = std::function<Result<>()>;
+
 struct SuspendOptions {
   std::optional<std::chrono::nanoseconds> max_duration;
   std::chrono::milliseconds lock_timeout = std::chrono::seconds(10);
   // The PENDING lease that it makes room for.
   std::string lease_id;
+  // As in SuspensionRecord.
+  bool asleep = false;
+  CheckWanted check_wanted = [] { return Result<>(); };
 };
 
 struct Suspended {
   uint64_t released_bytes = 0;
   uint64_t moved_bytes = 0;
 };
-
-// Called between the parts of a step. An error ends the work there.
-using CheckWanted = std::function<Result<>()>;
 
 // Fails with `refusal` where moving memory would put a process at risk. A cordon is no obstacle.
 Result<> CheckGpuIsSound(const Health& health, Reason refusal);

@@ -31,20 +31,22 @@ std::set<ProcessKey> ProcessesIn(const Journal& journal) {
   return journal.suspensions | std::views::keys | std::ranges::to<std::set>();
 }
 
-Async<> LearnIfWanted(SuspensionTable& table, std::shared_ptr<Agent> agent, WallTime start_time) {
-  GK_CO_ASSIGN(const CudaActivity activity, co_await agent->DescribeActivity());
-  if (!activity.waiting) co_return Result<>();
-  table.Change(agent->key(), [&](SuspensionRecord& suspension) {
-    // It may have been resumed and suspended again meanwhile.
-    suspension.wanted |= suspension.start_time == start_time;
-  });
-  co_return Result<>();
-}
-
 }  // namespace
 
 Async<Suspended> Suspender::Suspend(ProcessKey process, SuspendOptions options, Deadline deadline) {
-  return JoinOrStart(process, Kind::kSuspend, std::move(options), deadline);
+  GK_CO_ASSIGN(const Suspended suspended,
+               co_await JoinOrStart(process, Kind::kSuspend, options, deadline));
+  // A sleeper becomes what the caller has asked for.
+  if (const SuspensionRecord* found = records_->suspension(process);
+      found != nullptr && found->asleep && !options.asleep) {
+    table_->Change(process, [&](SuspensionRecord& suspension) {
+      suspension.asleep = false;
+      suspension.lease_id = options.lease_id;
+      suspension.due =
+          options.max_duration.transform([this](auto time) { return time_->Now() + time; });
+    });
+  }
+  co_return suspended;
 }
 
 Async<> Suspender::Resume(ProcessKey process, Deadline deadline) {
@@ -113,10 +115,8 @@ Async<Suspended> Suspender::Perform(ProcessKey process, Kind kind, SuspendOption
 Async<Suspended> Suspender::RunSuspend(ProcessKey process, SuspendOptions options) {
   GK_CO_ASSIGN(const SuspensionRecord* suspension, FindAtRest(process));
   if (suspension != nullptr) co_return Suspended{.moved_bytes = suspension->size_bytes};
-  const CheckWanted check_wanted = [this, id = options.lease_id]() -> Result<> {
-    const LeaseRecord* lease = records_->lease(id);
-    if (!id.empty() && (lease == nullptr || lease->state != LeaseRecord::State::kPending))
-      return Fail(Reason::kLeaseFailed, "Lease {} no longer needs the room.", id);
+  const CheckWanted check_wanted = [this, &options]() -> Result<> {
+    GK_TRY(options.check_wanted());
     return CheckNotStopping();
   };
   const Result<Suspended> suspended = co_await suspend_->Run(process, options, check_wanted);
@@ -188,12 +188,6 @@ Async<> Suspender::Run() {
 
 void Suspender::Reconcile(const SuspensionRecord& suspension) {
   const ProcessKey& process = suspension.process;
-  const std::shared_ptr<Agent> agent = agents_->Find(process);
-  if (agent && !suspension.wanted && suspension.state == SuspensionRecord::State::kSuspended) {
-    Spawn(*loop_, [this, agent, start_time = suspension.start_time] {
-      return LearnIfWanted(*table_, agent, start_time);
-    });
-  }
   const LastWork last = last_work_[process];
   if (stopping_ || work_.contains(process) || time_->Now() < last.until ||
       suspension.state == SuspensionRecord::State::kFailed)

@@ -14,15 +14,14 @@ namespace gpukeeper {
 class Suspender {
  public:
   Suspender(Loop& loop, const TimeSource& time, const Records& records, const Inventory& inventory,
-            const Sampler& sampler, ProcReader& proc, const Agents& agents, SuspensionTable& table,
-            SuspendStep& suspend, ResumeStep& resume, Recovery& recovery)
+            const Sampler& sampler, ProcReader& proc, SuspensionTable& table, SuspendStep& suspend,
+            ResumeStep& resume, Recovery& recovery)
       : loop_(&loop),
         time_(&time),
         records_(&records),
         inventory_(&inventory),
         sampler_(&sampler),
         proc_(&proc),
-        agents_(&agents),
         table_(&table),
         suspend_(&suspend),
         resume_(&resume),
@@ -80,7 +79,6 @@ class Suspender {
   const Inventory* inventory_;
   const Sampler* sampler_;
   ProcReader* proc_;
-  const Agents* agents_;
   SuspensionTable* table_;
   SuspendStep* suspend_;
   ResumeStep* resume_;

@@ -22,7 +22,8 @@ std::string Describe(const SuspensionRecord& suspension) {
                  ? "is being suspended"
                  : std::format("is being suspended for lease {}", suspension.lease_id);
     case State::kSuspended:
-      return std::format("is suspended, with {} on the host", FormatBytes(suspension.size_bytes));
+      return std::format("is {}, with {} on the host", suspension.asleep ? "asleep" : "suspended",
+                         FormatBytes(suspension.size_bytes));
     case State::kResuming:
       return "is being resumed";
     case State::kFailed:

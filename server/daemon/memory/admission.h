@@ -52,6 +52,13 @@ class Admission final : public AvailableMemory, public ResumeAdmission {
     return own_reservations_[gpu].ReserveUnchecked(bytes);
   }
 
+  // While the result lives, no lease and no job with the agent can take the room. The caller has
+  // the Preemptor's lock of the GPU.
+  Cleanup KeepRoom(const std::string& gpu, KeptRoom room) {
+    holds_->AddBooked(gpu, room.bytes);
+    return snapshot_reader_.KeepRoom(gpu, std::move(room));
+  }
+
   GpuLocks& locks() override { return locks_; }
   Async<uint64_t> CheckRoomToResume(SuspensionRecord suspension) override;
 

@@ -44,7 +44,7 @@ Result<std::vector<RoomStep>> StepsAt(const Sampler& sampler, const CandidateGpu
   lease.gpu = candidate.gpu;
   MemorySnapshot for_it = *candidate.snapshot;
   for_it.own_bytes += candidate.ahead_bytes;
-  if (const auto plan = PlanPreemption(for_it, lease, candidate.survey.sources))
+  if (const auto plan = PlanPreemption(for_it, {.lease = lease}, candidate.survey.sources))
     return *plan | std::views::transform(&PlannedStep::step) | std::ranges::to<std::vector>();
   auto failure =
       FailWithShortage(for_it.ToGrant(lease),
@@ -60,8 +60,7 @@ Result<std::vector<RoomStep>> StepsAt(const Sampler& sampler, const CandidateGpu
         FormatBytes(lease.size_bytes), LabelOf(sampler, candidate.gpu),
         FormatBytes(candidate.snapshot->Available()), FormatBytes(candidate.ahead_bytes));
   }
-  const PreemptionSources& sources = candidate.survey.sources;
-  if (!sources.reclaimable.empty() || !sources.victims.empty() || !sources.lower.empty())
+  if (!candidate.survey.sources.empty())
     failure.error().message += " Making room would not suffice, so nothing was touched.";
   failure.error().message += candidate.survey.notes;
   return failure;

@@ -9,14 +9,13 @@
 #include "core/base/bytes.h"
 #include "core/nvml/readings.h"
 #include "server/daemon/memory/daemon_reservations.h"
+#include "server/daemon/memory/snapshot.h"
 
 namespace gpukeeper {
 namespace {
 
 // The largest hold that an H100 grants is 2.2 MiB below what is free.
 constexpr uint64_t kDriversShare = 8 * kMiB;
-// A restore takes up to 17 MiB more than NVML had shown for the process.
-constexpr uint64_t kRestoreOverhead = 32 * kMiB;
 constexpr std::chrono::seconds kHoldTimeout{10};
 constexpr std::chrono::seconds kWorkerIdleTimeout{10};
 
@@ -24,6 +23,7 @@ void WriteTerms(const LeaseRecord& lease, const Ledger& ledger) {
   Ledger::Data& data = ledger.data();
   data.size_bytes = lease.size_bytes;
   data.limit_bytes = lease.limit_bytes;
+  data.lent_bytes = lease.lent_bytes;
   data.is_set_aside = !lease.set_aside.empty();
   // A process without a gate would fail against the hold. After a restart, one with a gate may be
   // seen before it has said so.
@@ -93,7 +93,7 @@ Async<uint64_t> Holds::Take(LeaseRecord lease, uint64_t free_bytes) {
     GK_CO_TRY(co_await AskWorker(lease.gpu, *hold, room));
     co_return hold->ledger.HoldBytes();
   }
-  const uint64_t bytes = std::min(RoundUp(lease.size_bytes, kDevicePageBytes), room);
+  const uint64_t bytes = std::min(RoundUp(lease.unlent_bytes(), kDevicePageBytes), room);
   if (bytes == 0) co_return bytes;
   GK_CO_ASSIGN(Ledger ledger, Ledger::Create());
   WriteTerms(lease, ledger);

@@ -40,6 +40,7 @@ std::set<ProcessKey> ProcessesOf(const LeaseRecord& lease) {
 
 // An acknowledged lease comes before resumptions, and before leases whose room is yet to be made.
 Shortage ToKeep(MemorySnapshot snapshot, const LeaseRecord& lease) {
+  snapshot.kept_room = {};
   std::erase_if(snapshot.leases,
                 [](const LeaseRecord& other) { return other.state == LeaseState::kPending; });
   for (GpuProcess& gpu_process : snapshot.gpu_processes) {

@@ -11,6 +11,7 @@
 #include "server/daemon/memory/admission.h"
 #include "server/daemon/memory/holds.h"
 #include "server/daemon/memory/lease_table.h"
+#include "server/daemon/memory/preemptor.h"
 
 namespace gpukeeper {
 
@@ -28,12 +29,14 @@ class LeaseResizer {
   };
 
   LeaseResizer(const Agents& agents, const ProcessTable& processes, Admission& admission,
-               Holds& holds, LeaseTable& table, CountReclaimed count_reclaimed)
+               Holds& holds, LeaseTable& table, Preemptor& preemptor,
+               CountReclaimed count_reclaimed)
       : agents_(&agents),
         processes_(&processes),
         admission_(&admission),
         holds_(&holds),
         table_(&table),
+        preemptor_(&preemptor),
         count_reclaimed_(std::move(count_reclaimed)) {}
 
   // Returns the lease as it would be. It changes nothing.
@@ -47,10 +50,15 @@ class LeaseResizer {
     uint64_t excess_bytes = 0;
     uint64_t used_bytes = 0;
     uint64_t free_bytes = 0;
+    // Why the growth does not fit as things are.
+    std::optional<Error> shortage;
   };
 
-  // Fails unless the growth fits.
   Async<Plan> MakePlan(Request request);
+  // For a plan with a shortage, which it fails with unless others can make up for it.
+  Async<Preemptor::Survey> FindRoom(Plan plan) const;
+  // The room is kept, and the Preemptor locked, while the result lives.
+  Async<Cleanup> MakeRoom(Plan plan, Deadline deadline);
   // Returns the bytes that were released, or would be.
   asio::awaitable<uint64_t> TakeCaches(LeaseRecord lease, ReclaimOptions options);
 
@@ -59,6 +67,7 @@ class LeaseResizer {
   Admission* admission_;
   Holds* holds_;
   LeaseTable* table_;
+  Preemptor* preemptor_;
   CountReclaimed count_reclaimed_;
 };
 

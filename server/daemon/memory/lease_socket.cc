@@ -80,6 +80,8 @@ Async<> LeaseSocket::ReceiveForever() {
 
 Async<> LeaseSocket::Answer(wire::Datagram& request) {
   GK_CO_ASSIGN(const wire::BodyUnion body, wire::DecodeFrame(request.bytes));
+  if (const wire::AskForRoomT* ask = body.AsAskForRoom())
+    co_return co_await waits_->Add(request.sender, *ask, request.files);
   const wire::JoinT* join = body.AsJoin();
   if (join == nullptr) co_return Fail(Reason::kInvalidArgument, "It did not ask for them.");
   GK_CO_ASSIGN(Offers offers, TakeOffers(*join, request.files));

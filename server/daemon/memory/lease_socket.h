@@ -8,21 +8,23 @@
 #include "core/wire/file_passing.h"
 #include "server/daemon/memory/holders.h"
 #include "server/daemon/memory/holds.h"
+#include "server/daemon/memory/wait_table.h"
 
 namespace gpukeeper {
 
 // Answers agents' Join messages: gives a process the ledgers and holds of its leases, and after a
 // restart takes them back from it. Each is one datagram, so no number of jobs can use the socket
-// up.
+// up. Requests for room come here too, and go to the WaitTable.
 class LeaseSocket {
  public:
   LeaseSocket(Loop& loop, const Records& records, Holds& holds, const LeaseTable& table,
-              HolderFinder& holders)
+              HolderFinder& holders, WaitTable& waits)
       : loop_(&loop),
         records_(&records),
         holds_(&holds),
         table_(&table),
         holders_(&holders),
+        waits_(&waits),
         socket_(loop) {}
 
   // Replaces any file at `path`. Every user may send to it.
@@ -44,6 +46,7 @@ class LeaseSocket {
   Holds* holds_;
   const LeaseTable* table_;
   HolderFinder* holders_;
+  WaitTable* waits_;
   asio::local::datagram_protocol::socket socket_;
   size_t unanswered_ = 0;
   // Until then, a lease's ledger may still come back from one of its processes.

@@ -46,6 +46,7 @@ LeaseTable::LeaseTable(const TimeSource& time, Records& records, const Inventory
       on_notice_(std::move(on_notice)) {
   for (const LeaseRecord* lease : records.LeasesOn("")) {
     Renew(*lease);
+    vacancies_[lease->token] = time.Now();
     if (lease->state == LeaseState::kPending) {
       Fail(*lease, {Reason::kLeaseFailed, "The daemon restarted while it made room. Ask again."});
     } else if (lease->state == LeaseState::kHeld) {
@@ -107,6 +108,11 @@ Clock::time_point LeaseTable::LastUseOf(const LeaseRecord& lease) const {
   return found == last_uses_.end() ? time_->Now() : found->second;
 }
 
+Clock::time_point LeaseTable::VacantSince(const LeaseRecord& lease) const {
+  const auto found = vacancies_.find(lease.token);
+  return found == vacancies_.end() ? time_->Now() : found->second;
+}
+
 void LeaseTable::Add(const LeaseRecord& lease) {
   records_->Put(lease);
   if (!lease.tentative) Announce(lease, Describe(lease));
@@ -120,6 +126,7 @@ void LeaseTable::Change(const LeaseRecord& lease, const std::function<void(Lease
   change(after);
   if (after == *before) return;
   const bool has_new_state = after.state != before->state;
+  if (has_new_state || after.members != before->members) vacancies_[lease.token] = time_->Now();
   records_->Put(after);
   holds_->Publish(after);
   WriteNote(after);
@@ -216,6 +223,7 @@ SharedFuture<> LeaseTable::Fail(const LeaseRecord& lease, const Error& error) {
   suspensions_->MakeDue(lease.id);
   Change(lease, [&](LeaseRecord& changed) {
     changed.state = LeaseState::kFailed;
+    changed.lent_bytes = 0;
     changed.held_bytes.reset();
     changed.error = error;
   });
@@ -233,6 +241,7 @@ SharedFuture<> LeaseTable::End(const LeaseRecord& lease, std::string_view how) {
   WriteNote(ended);
   renewals_.erase(ended.token);
   last_uses_.erase(ended.token);
+  vacancies_.erase(ended.token);
   records_->EraseLease(ended.id);
   suspensions_->MakeDue(ended.id);
   wakeup_.Notify();

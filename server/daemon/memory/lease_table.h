@@ -41,6 +41,8 @@ class LeaseTable {
   Clock::time_point ExpiryOf(const LeaseRecord& lease) const;
   // Its last renewal, or when one of its processes was last seen alive.
   Clock::time_point LastUseOf(const LeaseRecord& lease) const;
+  // For one without members: since when it has had none.
+  Clock::time_point VacantSince(const LeaseRecord& lease) const;
 
   void Add(const LeaseRecord& lease);
   void Change(const LeaseRecord& lease, const std::function<void(LeaseRecord&)>& change);
@@ -80,9 +82,10 @@ class LeaseTable {
   Holds* holds_;
   SuspensionTable* suspensions_;
   std::function<void(const LeaseNotice&)> on_notice_;
-  // These three by token. A hold that is being taken must be waited for, and released then.
+  // These four by token. A hold that is being taken must be waited for, and released then.
   std::map<std::string, Clock::time_point> renewals_;
   std::map<std::string, Clock::time_point> last_uses_;
+  std::map<std::string, Clock::time_point> vacancies_;
   std::map<std::string, SharedFuture<>> taking_;
   LimitNotes notes_;
   Wakeup wakeup_;

@@ -36,6 +36,12 @@ Result<> CheckHolderFits(const LeaseRecord& lease, const MemorySnapshot& snapsho
               FormatBytes(used_bytes), FormatBytes(lease.limit_bytes));
 }
 
+Result<> CheckStillWanted(const LeaseTable& table, const LeaseRecord& lease) {
+  const LeaseRecord* current = table.Current(lease);
+  if (current != nullptr && current->state == LeaseRecord::State::kPending) return {};
+  return Fail(Reason::kLeaseFailed, "Lease {} was deleted before it could be granted.", lease.id);
+}
+
 bool LacksRoom(const Result<>& placed) {
   return !placed && placed.error().reason == Reason::kOutOfMemory;
 }
@@ -169,7 +175,15 @@ Async<> LeaseTransaction::MakeRoom() {
   if (!saved) co_return FailWithNotSaved(saved.error());
   Result<> all_made;
   const auto make = [this, &all_made](LeaseRecord lease) -> Async<> {
-    const Result<> made = co_await preemptor_->MakeRoom(lease, surveys_[lease.gpu]);
+    const CheckWanted check_wanted = [table = table_, lease] {
+      return CheckStillWanted(*table, lease);
+    };
+    const auto note = [&](const RoomStep& step) {
+      table_->Change(lease, [&](LeaseRecord& changed) { changed.room_steps.push_back(step); });
+    };
+    const Demand demand{.lease = lease};
+    const Result<> made =
+        co_await preemptor_->MakeRoom(lease.gpu, demand, surveys_[lease.gpu], check_wanted, note);
     if (made || !all_made) co_return made;
     all_made = made;
     // At once, so that the other GPUs suspend nobody in vain.

@@ -30,7 +30,7 @@ bool TimeCanCure(const Error& error) {
 QueueScheduler::QueueScheduler(Loop& loop, const TimeSource& time, Records& records,
                                Sampler& sampler, Holds& holds, ProcReader& proc,
                                const Suspender& suspender, const UsageReader& usage,
-                               LeaseQueue& queue,
+                               LeaseQueue& queue, const WaitTable& waits,
                                std::function<LeaseTransaction()> make_transaction,
                                CountWait count_wait)
     : loop_(&loop),
@@ -41,6 +41,7 @@ QueueScheduler::QueueScheduler(Loop& loop, const TimeSource& time, Records& reco
       suspender_(&suspender),
       usage_(&usage),
       queue_(&queue),
+      waits_(&waits),
       make_transaction_(std::move(make_transaction)),
       count_wait_(std::move(count_wait)),
       tries_(loop) {
@@ -87,6 +88,13 @@ std::vector<QueueTurn> QueueScheduler::Plan(const QueueFacts& reading,
   return PlanQueue(requests, facts, quotas_);
 }
 
+std::map<std::string, uint64_t> QueueScheduler::WithWaits(std::map<std::string, uint64_t> ahead,
+                                                          const QueuedRequest& queued) const {
+  for (const auto& [gpu, bytes] : waits_->BytesAhead(queued.request.priority, queued.create_time))
+    ahead[gpu] += bytes;
+  return ahead;
+}
+
 Result<> QueueScheduler::CheckQuota(const LeaseRequest& request, const QueueFacts& reading) const {
   if (quotas_.empty()) return {};
   const UnixUser who = usage_->Describe(request.owner);
@@ -124,6 +132,7 @@ Async<std::vector<LeaseRecord>> QueueScheduler::GrantNew(const QueuedRequest& ne
     terms.check = [this, request, reading] { return CheckQuota(request, reading); };
     passed = FindPassed(turns, newcomer);
   }
+  terms.ahead_bytes = WithWaits(std::move(terms.ahead_bytes), newcomer);
   LeaseTransaction transaction = make_transaction_();
   const Result<std::vector<LeaseRecord>> granted =
       co_await transaction.Run(request, std::move(terms), time_->WallNow(), deadline);
@@ -171,7 +180,7 @@ asio::awaitable<QueueScheduler::GrowthCheck> QueueScheduler::PrepareGrowth(Lease
     if (const auto own = std::ranges::find(turns, &growth, &QueueTurn::queued); own->error)
       return std::unexpected(*own->error);
     more_bytes = AddedBytes(growth.request, reading);
-    const uint64_t ahead = BytesAhead(turns, &growth, reading)[lease.gpu];
+    const uint64_t ahead = WithWaits(BytesAhead(turns, &growth, reading), growth)[lease.gpu];
     const uint64_t left = SaturatingSubtract(available_bytes, ahead);
     if (ahead == 0 || more_bytes <= left) return {};
     return FailWithShortage({left, more_bytes - left},
@@ -225,7 +234,7 @@ std::vector<QueueScheduler::Try> QueueScheduler::ChooseTries(const QueueFacts& r
       return CheckQuota(queued.request, reading);
     };
     tries.push_back({queued,
-                     {queued.tokens, BytesAhead(turns, &queued, reading),
+                     {queued.tokens, WithWaits(BytesAhead(turns, &queued, reading), queued),
                       time_->Now() >= backoff.next_survey, check},
                      FindPassed(turns, queued)});
     if (tries.size() == kMaxTriesInARound) break;

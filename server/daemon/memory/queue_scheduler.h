@@ -23,7 +23,7 @@ class QueueScheduler {
 
   QueueScheduler(Loop& loop, const TimeSource& time, Records& records, Sampler& sampler,
                  Holds& holds, ProcReader& proc, const Suspender& suspender,
-                 const UsageReader& usage, LeaseQueue& queue,
+                 const UsageReader& usage, LeaseQueue& queue, const WaitTable& waits,
                  std::function<LeaseTransaction()> make_transaction, CountWait count_wait);
 
   // Never ends. Grants what waits.
@@ -54,6 +54,9 @@ class QueueScheduler {
   bool IsContested(const Owner& owner, bool by_user) const;
   // With `newcomer` among them, if it is not null.
   std::vector<QueueTurn> Plan(const QueueFacts& reading, const QueuedRequest* newcomer) const;
+  // Adds what the jobs wait for that are ahead of the request.
+  std::map<std::string, uint64_t> WithWaits(std::map<std::string, uint64_t> ahead,
+                                            const QueuedRequest& queued) const;
   Result<> CheckQuota(const LeaseRequest& request, const QueueFacts& reading) const;
   Async<std::vector<LeaseRecord>> GrantNew(const QueuedRequest& newcomer, Deadline deadline);
   Result<> CheckCanWait(const LeaseRequest& request, const Error& refusal) const;
@@ -74,6 +77,7 @@ class QueueScheduler {
   const Suspender* suspender_;
   const UsageReader* usage_;
   LeaseQueue* queue_;
+  const WaitTable* waits_;
   std::function<LeaseTransaction()> make_transaction_;
   CountWait count_wait_;
   Quotas quotas_;

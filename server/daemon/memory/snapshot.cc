@@ -59,7 +59,7 @@ Shortage Compare(const MemorySnapshot& without, const MemorySnapshot& with) {
 }  // namespace
 
 uint64_t MemorySnapshot::Reserved() const {
-  uint64_t reserved = 0;
+  uint64_t reserved = kept_room.bytes;
   const std::vector<Account> accounts = Attribute(*this);
   for (const auto& [lease, account] : std::views::zip(leases, accounts)) {
     // The reservation of a holder that is all suspended lapses.
@@ -67,7 +67,7 @@ uint64_t MemorySnapshot::Reserved() const {
     const uint64_t covered = SaturatingAdd(account.used_bytes, lease.held_bytes.value_or(0));
     const auto victims = victim_bytes.find(lease.id);
     reserved =
-        SaturatingAdd(reserved, std::max(SaturatingSubtract(lease.size_bytes, covered),
+        SaturatingAdd(reserved, std::max(SaturatingSubtract(lease.unlent_bytes(), covered),
                                          victims == victim_bytes.end() ? 0 : victims->second));
   }
   for (const GpuProcess& gpu_process : gpu_processes) {
@@ -102,6 +102,7 @@ Shortage MemorySnapshot::ToGrant(const LeaseRecord& lease) const {
   MemorySnapshot without = *this;
   std::erase_if(without.leases, [&](const LeaseRecord& other) { return other.id == lease.id; });
   without.victim_bytes.erase(lease.id);
+  if (kept_room.lease_id == lease.id) without.kept_room = {};
   MemorySnapshot with = without;
   with.leases.push_back(lease);
   // Count the lease's suspended holder as running with no memory. Otherwise the lease would cost
@@ -115,6 +116,7 @@ Shortage MemorySnapshot::ToGrant(const LeaseRecord& lease) const {
 
 Shortage MemorySnapshot::ToResume(const ProcessKey& process) const {
   MemorySnapshot without = *this;
+  if (kept_room.process == process) without.kept_room = {};
   for (GpuProcess& gpu_process : without.gpu_processes) {
     if (gpu_process.presence == kReturning) gpu_process.presence = kSuspended;
   }
@@ -126,6 +128,29 @@ Shortage MemorySnapshot::ToResume(const ProcessKey& process) const {
   // Even what its own lease has reserved must really be free.
   const uint64_t taken = SaturatingAdd(with.Reserved(), own_bytes);
   return {without.Available(), SaturatingSubtract(taken, FreeOrKept())};
+}
+
+Shortage MemorySnapshot::ToAllocate(const ProcessKey& process, uint64_t bytes,
+                                    bool takes_back) const {
+  MemorySnapshot with = *this;
+  if (kept_room.process == process) with.kept_room = {};
+  const uint64_t available = with.Available();
+  for (LeaseRecord& lease : with.leases) {
+    if (takes_back && lease.members.contains(process)) lease.lent_bytes = 0;
+  }
+  const uint64_t taken = SaturatingAdd(SaturatingAdd(with.Reserved(), own_bytes), bytes);
+  return {available, SaturatingSubtract(taken, FreeOrKept())};
+}
+
+void MemorySnapshot::Lend(const std::string& lease_id, uint64_t bytes) {
+  for (LeaseRecord& lease : leases) {
+    if (lease.id != lease_id) continue;
+    lease.lent_bytes += bytes;
+    const uint64_t released =
+        SaturatingSubtract(lease.held_bytes.value_or(0), lease.unlent_bytes());
+    if (released > 0) *lease.held_bytes -= released;
+    memory.free_bytes += released;
+  }
 }
 
 void MemorySnapshot::Release(const ProcessKey& process, uint64_t bytes) {

@@ -11,6 +11,9 @@
 
 namespace gpukeeper {
 
+// A restore takes up to 17 MiB more than NVML had shown for the process.
+inline constexpr uint64_t kRestoreOverhead = 32 * kMiB;
+
 // A process that has memory on a GPU, or had until it was suspended.
 struct GpuProcess {
   // A returning one is suspended, and has its room reserved.
@@ -24,6 +27,13 @@ struct GpuProcess {
   WallTime suspended_since = WallTime::max();
   // What it needs beyond its bytes in order to return.
   uint64_t margin_bytes = 0;
+};
+
+// What is being freed for a process or for the growth of a lease, and is kept from all others.
+struct KeptRoom {
+  uint64_t bytes = 0;
+  ProcessKey process;
+  std::string lease_id;
 };
 
 // One reading of a GPU beside the promises made on it. Change a copy to see what would happen.
@@ -45,9 +55,10 @@ struct MemorySnapshot {
   uint64_t booked_bytes = 0;
   // How much more may be available, since agents changed their holds during the reading.
   uint64_t unsteady_bytes = 0;
+  KeptRoom kept_room;
 
   uint64_t FreeOrKept() const { return memory.free_bytes + kept_bytes; }
-  // What is free but promised to leases and returning processes.
+  // What is free but promised to leases and returning processes, or is kept_room.
   uint64_t Reserved() const;
   uint64_t Available() const;
   // What running holders use, by lease id. A process fills its leases in turn, so no byte counts
@@ -62,7 +73,11 @@ struct MemorySnapshot {
   // Other returning processes do not count, or two could wait for each other.
   Shortage ToResume(const ProcessKey& process) const;
 
+  // For `bytes` beyond its leases. With `takes_back`, also for all that those have lent.
+  Shortage ToAllocate(const ProcessKey& process, uint64_t bytes, bool takes_back) const;
+
   void Release(const ProcessKey& process, uint64_t bytes);
+  void Lend(const std::string& lease_id, uint64_t bytes);
   void Suspend(const ProcessKey& process);
   // Null if there is none.
   const GpuProcess* Find(const ProcessKey& process) const;

@@ -50,7 +50,7 @@ uint64_t UnseenHoldBytes(const MemorySnapshot& snapshot, const Holds& holds) {
   uint64_t unseen = 0;
   for (const LeaseRecord& lease : snapshot.leases) {
     unexplained = SaturatingSubtract(unexplained, lease.held_bytes.value_or(0));
-    if (is_unseen(lease)) unseen += SaturatingSubtract(lease.size_bytes, use.at(lease.id));
+    if (is_unseen(lease)) unseen += SaturatingSubtract(lease.unlent_bytes(), use.at(lease.id));
   }
   return std::min(unexplained, unseen);
 }
@@ -74,9 +74,15 @@ uint64_t UnheldBytes(MemorySnapshot snapshot, const Holds& holds) {
 
 bool SnapshotReader::HasReservations(const std::string& gpu) const {
   const Journal& journal = records_->journal();
-  return std::ranges::contains(journal.leases | std::views::values, gpu, &LeaseRecord::gpu) ||
+  return kept_rooms_.contains(gpu) ||
+         std::ranges::contains(journal.leases | std::views::values, gpu, &LeaseRecord::gpu) ||
          std::ranges::contains(journal.suspensions | std::views::values, gpu,
                                &SuspensionRecord::gpu);
+}
+
+Cleanup SnapshotReader::KeepRoom(const std::string& gpu, KeptRoom room) {
+  kept_rooms_[gpu] = std::move(room);
+  return Cleanup([this, gpu] { kept_rooms_.erase(gpu); });
 }
 
 Async<MemorySnapshot> SnapshotReader::ReadSnapshot(std::shared_ptr<Gpu> gpu,
@@ -108,6 +114,11 @@ Async<MemorySnapshot> SnapshotReader::ReadSnapshot(std::shared_ptr<Gpu> gpu,
     const LeaseRecord* lease = records_->lease(suspension.lease_id);
     if (lease != nullptr && lease->state == LeaseRecord::State::kPending && !suspension.due)
       snapshot.victim_bytes[lease->id] += suspension.size_bytes + suspension.margin_bytes();
+  }
+  if (const auto kept = kept_rooms_.find(id); kept != kept_rooms_.end()) {
+    // A returning process has its room reserved already.
+    const GpuProcess* its = snapshot.Find(kept->second.process);
+    if (its == nullptr || its->presence != kReturning) snapshot.kept_room = kept->second;
   }
   AddKept(holds_before, id, snapshot);
   co_return snapshot;

@@ -25,6 +25,8 @@ class SnapshotReader {
       : time_(&time), records_(&records), proc_(&proc), holds_(&holds) {}
 
   bool HasReservations(const std::string& gpu) const;
+  // Readings show it while the result lives. A GPU has one at a time.
+  Cleanup KeepRoom(const std::string& gpu, KeptRoom room);
   // The leases are those at the moment of return. own_bytes is left at 0.
   Async<MemorySnapshot> ReadSnapshot(std::shared_ptr<Gpu> gpu, ListProcesses list) const;
 
@@ -49,6 +51,7 @@ class SnapshotReader {
   const Records* records_;
   ProcReader* proc_;
   const Holds* holds_;
+  std::map<std::string, KeptRoom> kept_rooms_;
 };
 
 }  // namespace gpukeeper

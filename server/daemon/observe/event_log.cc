@@ -76,6 +76,15 @@ void EventLog::AddLease(const LeaseNotice& notice) {
        .error = notice.lease.error});
 }
 
+void EventLog::AddLending(const LendingNotice& notice) {
+  using enum NodeEvent::Kind;
+  constexpr std::array kKinds = {kMemoryLent, kMemoryReturned, kProcessWaiting, kProcessStaysAwake};
+  Add({.kind = kKinds.at(std::to_underlying(notice.kind)),
+       .gpu = notice.gpu,
+       .message = notice.message,
+       .detail = notice.loan});
+}
+
 Result<std::pair<uint64_t, bool>> EventLog::ParseCursor(const std::string& cursor) const {
   if (cursor.empty() || cursor == "now")
     return std::pair(cursor.empty() ? 0 : last_sequence_, false);

@@ -14,6 +14,7 @@
 #include "server/daemon/gpu/xid_listener.h"
 #include "server/daemon/jobs/identity.h"
 #include "server/daemon/memory/lease_notice.h"
+#include "server/daemon/memory/lending_notice.h"
 #include "server/daemon/runtime/listeners.h"
 #include "server/daemon/store/history_file.h"
 
@@ -50,7 +51,11 @@ struct NodeEvent {
     kLimitReached,
     kLeaseMemoryTaken,
     kProcessStrayed,
-    kLeaseNotEnforced
+    kLeaseNotEnforced,
+    kMemoryLent,
+    kMemoryReturned,
+    kProcessWaiting,
+    kProcessStaysAwake
   };
 
   Kind kind;
@@ -59,7 +64,7 @@ struct NodeEvent {
   std::string parent;
   std::string message;
   std::variant<std::monostate, XidReport, Health, ProcessIdentity, ApiChange, LeaseRecord,
-               SuspensionRecord, StoredEvent>
+               SuspensionRecord, Loan, StoredEvent>
       detail;
   std::optional<Error> error;
   // The log sets these two.
@@ -103,6 +108,7 @@ class EventLog {
   void AddXid(const std::string& gpu, const XidReport& report, const std::string& message);
   void AddSuspension(const SuspensionRecord& suspension, const std::string& message);
   void AddLease(const LeaseNotice& notice);
+  void AddLending(const LendingNotice& notice);
   Result<Page> Read(const Query& query) const;
   // Told of each event.
   Listeners& listeners() { return listeners_; }

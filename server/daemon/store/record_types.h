@@ -3,6 +3,7 @@
 
 #include <sys/types.h>
 
+#include <algorithm>
 #include <chrono>
 #include <cstdint>
 #include <map>
@@ -84,7 +85,7 @@ struct Holder {
 };
 
 struct RoomStep {
-  enum class Kind { kReclaim, kSuspend };
+  enum class Kind { kReclaim, kSuspend, kLend };
 
   Kind kind = Kind::kReclaim;
   ProcessKey process;
@@ -121,6 +122,8 @@ struct LeaseRecord {
   // Whether it was made with the role user.
   bool by_user = false;
   int32_t priority = 0;
+  // The part of its size that others have for now.
+  uint64_t lent_bytes = 0;
 
   // The rest is not stored.
   // Absent until the daemon has taken the hold, which may be a little less than the size.
@@ -139,6 +142,7 @@ struct LeaseRecord {
   // It is reserved while its hold is being taken, but not shown.
   bool tentative = false;
 
+  uint64_t unlent_bytes() const { return size_bytes - std::min(size_bytes, lent_bytes); }
   State GrantedState() const { return members.empty() ? State::kHeld : State::kClaimed; }
   bool has_holder() const { return holder != Holder() || !members.empty(); }
   bool operator==(const LeaseRecord&) const = default;
@@ -161,6 +165,7 @@ struct LeaseRequest {
   bool by_user = false;
   int32_t priority = 0;
   bool spread = false;
+  bool holder_allows_suspend = false;
   // These two are not stored.
   bool may_wait = false;
   bool dry_run = false;
@@ -201,6 +206,8 @@ struct SuspensionRecord {
   std::optional<SteadyTime> due;
   std::string lease_id;
   std::optional<Error> error;
+  // Whether its next CUDA call asks for its memory.
+  bool asleep = false;
   // Whether it may be locked, so that its agent must be left alone. Not stored.
   bool frozen = true;
   // Whether a CUDA call of its own waits for the resume. Not stored.

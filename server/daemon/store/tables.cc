@@ -22,18 +22,18 @@ constexpr Table kLeases{
     "leases",
     "id, state, device, size_bytes, ttl, process, pod_uid, token, batch_id, request, create_time, "
     "error_reason, error_message, driver_error, available_bytes, shortfall_bytes, must_fit_again, "
-    "limit_bytes, has_had_gate, owner, owner_uid, by_user, priority"};
+    "limit_bytes, has_had_gate, owner, owner_uid, by_user, priority, lent_bytes"};
 constexpr Table kQueue{
     "queue",
     "id, ids, tokens, batch_id, devices, size_bytes, limit_bytes, ttl, process, pod_uid, "
     "may_reclaim, may_suspend, owner, owner_uid, by_user, priority, spread, create_time, "
-    "times_passed"};
+    "times_passed, holder_allows_suspend"};
 constexpr Table kLeaseMembers{"lease_members", "lease, process"};
 constexpr Table kRoomSteps{"room_steps", "lease, position, kind, process, freed_bytes"};
 constexpr Table kSuspensions{
     "suspensions",
     "process, state, device, size_bytes, start_time, due, lease, "
-    "error_reason, error_message, driver_error, available_bytes, shortfall_bytes"};
+    "error_reason, error_message, driver_error, available_bytes, shortfall_bytes, asleep"};
 
 Value ValueOf(std::optional<unsigned> number) { return number ? Value(int64_t{*number}) : Value(); }
 
@@ -105,7 +105,7 @@ Result<> WriteLease(const Database& database, const LeaseRecord& lease) {
                       lease.error);
   row.append_range(Row{Integer(lease.must_fit_again), LimitValue(lease.limit_bytes),
                        Integer(lease.has_had_gate), lease.owner.name, ValueOf(lease.owner.user_id),
-                       Integer(lease.by_user), Integer(lease.priority)});
+                       Integer(lease.by_user), Integer(lease.priority), Integer(lease.lent_bytes)});
   GK_TRY(InsertRow(database, kLeases, std::move(row)));
   for (const ProcessKey& member : lease.members)
     GK_TRY(InsertRow(database, kLeaseMembers, {lease.id, member.Format()}));
@@ -133,7 +133,8 @@ Result<LeaseRecord> LeaseIn(const Row& row) {
                     .has_had_gate = NumberIn(row[18]) == 1,
                     .owner = {TextIn(row[19]), NumberIn<uid_t>(row[20])},
                     .by_user = NumberIn(row[21]) == 1,
-                    .priority = NumberIn<int32_t>(row[22]).value_or(0)};
+                    .priority = NumberIn<int32_t>(row[22]).value_or(0),
+                    .lent_bytes = BytesIn(row[23])};
   GK_ASSIGN(lease.state, EnumIn(row[1], LeaseRecord::State::kFailed));
   GK_ASSIGN(lease.holder, HolderIn(row[5], row[6]));
   return lease;
@@ -151,7 +152,9 @@ Result<> LoadLeaseParts(const Database& database, LeaseRecord& lease) {
                                            {lease.id}));
   for (const Row& row : steps) {
     RoomStep& step = lease.room_steps.emplace_back(RoomStep{.freed_bytes = BytesIn(row[2])});
-    GK_ASSIGN(step.kind, EnumIn(row[0], RoomStep::Kind::kSuspend));
+    GK_ASSIGN(step.kind, EnumIn(row[0], RoomStep::Kind::kLend));
+    // A lease without a holder has lent.
+    if (TextIn(row[1]) == ProcessKey().Format()) continue;
     GK_ASSIGN(step.process, ProcessKey::Parse(TextIn(row[1])));
   }
   return {};
@@ -161,15 +164,27 @@ Result<> WriteQueued(const Database& database, const QueuedRequest& queued) {
   const LeaseRequest& request = queued.request;
   return InsertRow(
       database, kQueue,
-      {queued.id(), absl::StrJoin(request.ids, ","), absl::StrJoin(queued.tokens, ","),
-       request.batch_id, absl::StrJoin(request.devices, ","), Integer(request.size_bytes),
-       LimitValue(request.limit_bytes), request.ttl.count(), ProcessValue(request.holder),
-       request.holder.pod_uid, Integer(request.may_reclaim),
+      {queued.id(),
+       absl::StrJoin(request.ids, ","),
+       absl::StrJoin(queued.tokens, ","),
+       request.batch_id,
+       absl::StrJoin(request.devices, ","),
+       Integer(request.size_bytes),
+       LimitValue(request.limit_bytes),
+       request.ttl.count(),
+       ProcessValue(request.holder),
+       request.holder.pod_uid,
+       Integer(request.may_reclaim),
        absl::StrJoin(request.may_suspend, ",",
                      [](std::string* out, const ProcessKey& key) { *out += key.Format(); }),
-       request.owner.name, ValueOf(request.owner.user_id), Integer(request.by_user),
-       Integer(request.priority), Integer(request.spread), ValueOf(queued.create_time),
-       Integer(queued.times_passed)});
+       request.owner.name,
+       ValueOf(request.owner.user_id),
+       Integer(request.by_user),
+       Integer(request.priority),
+       Integer(request.spread),
+       ValueOf(queued.create_time),
+       Integer(queued.times_passed),
+       Integer(request.holder_allows_suspend)});
 }
 
 Result<QueuedRequest> QueuedIn(const Row& row) {
@@ -183,7 +198,8 @@ Result<QueuedRequest> QueuedIn(const Row& row) {
                                    .owner = {TextIn(row[12]), NumberIn<uid_t>(row[13])},
                                    .by_user = NumberIn(row[14]) == 1,
                                    .priority = NumberIn<int32_t>(row[15]).value_or(0),
-                                   .spread = NumberIn(row[16]) == 1},
+                                   .spread = NumberIn(row[16]) == 1,
+                                   .holder_allows_suspend = NumberIn(row[19]) == 1},
                        .tokens = ListIn(row[2]),
                        .create_time = TimeIn(row[17]),
                        .times_passed = NumberIn<uint32_t>(row[18]).value_or(0)};
@@ -198,11 +214,12 @@ Result<QueuedRequest> QueuedIn(const Row& row) {
 
 Result<> WriteSuspension(const Database& database, const SuspensionRecord& suspension) {
   const Value due = suspension.due ? Value(suspension.due->time_since_epoch().count()) : Value();
-  return InsertRow(database, kSuspensions,
-                   WithError({suspension.process.Format(), Integer(suspension.state),
-                              suspension.gpu, Integer(suspension.size_bytes),
-                              ValueOf(suspension.start_time), due, suspension.lease_id},
-                             suspension.error));
+  Row row = WithError(
+      {suspension.process.Format(), Integer(suspension.state), suspension.gpu,
+       Integer(suspension.size_bytes), ValueOf(suspension.start_time), due, suspension.lease_id},
+      suspension.error);
+  row.push_back(Integer(suspension.asleep));
+  return InsertRow(database, kSuspensions, std::move(row));
 }
 
 Result<SuspensionRecord> SuspensionIn(const Row& row) {
@@ -210,7 +227,8 @@ Result<SuspensionRecord> SuspensionIn(const Row& row) {
                               .size_bytes = BytesIn(row[3]),
                               .start_time = TimeIn(row[4]),
                               .lease_id = TextIn(row[6]),
-                              .error = ErrorIn(row, 7)};
+                              .error = ErrorIn(row, 7),
+                              .asleep = NumberIn(row[12]) == 1};
   GK_ASSIGN(suspension.process, ProcessKey::Parse(TextIn(row[0])));
   GK_ASSIGN(suspension.state, EnumIn(row[1], SuspensionRecord::State::kFailed));
   if (const std::optional<int64_t> due = NumberIn(row[5]))

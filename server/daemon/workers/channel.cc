@@ -39,8 +39,9 @@ std::shared_ptr<Channel> Channel::Open(Loop& loop, Socket socket) {
   return channel;
 }
 
-Async<> Channel::Welcome() {
-  return Send(wire::Encode(wire::WelcomeT{.protocol_version = wire::kProtocolVersion}));
+Async<> Channel::Welcome(std::string default_allow) {
+  return Send(wire::Encode(wire::WelcomeT{.protocol_version = wire::kProtocolVersion,
+                                          .default_allow = std::move(default_allow)}));
 }
 
 Async<wire::AnswerUnion> Channel::Call(std::string device, wire::CallUnion call,

@@ -23,7 +23,7 @@ class Channel : public std::enable_shared_from_this<Channel> {
   static std::shared_ptr<Channel> Open(Loop& loop, Socket socket);
 
   const SharedFuture<wire::HelloT>& hello() const { return hello_; }
-  Async<> Welcome();
+  Async<> Welcome(std::string default_allow);
 
   // The deadline bounds the wait for a turn, and the executor checks it before it begins. Once
   // sent, a call is awaited until it is answered or the channel closes, so its outcome is known.

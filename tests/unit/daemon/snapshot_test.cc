@@ -64,44 +64,47 @@ TEST(MemorySnapshot, ASuspendedHoldersReservationLapsesAndMustFitAgain) {
 
 TEST(PreemptionPlan, TakesTheSmallestCacheThatSuffices) {
   const PreemptionSources sources{{{Key(1), 8 * kGiB}, {Key(2), 3 * kGiB}, {Key(3), kGiB}}};
-  EXPECT_EQ(PlanPreemption(SnapshotWith({9, 5, 2}), Lease("new", 6), sources),
+  EXPECT_EQ(PlanPreemption(SnapshotWith({9, 5, 2}), {.lease = Lease("new", 6)}, sources),
             Plan{Step(Kind::kReclaim, 2, 3 * kGiB)});
-  EXPECT_EQ(PlanPreemption(SnapshotWith({9, 5, 2}), Lease("new", 13), sources),
+  EXPECT_EQ(PlanPreemption(SnapshotWith({9, 5, 2}), {.lease = Lease("new", 13)}, sources),
             (Plan{Step(Kind::kReclaim, 1, 8 * kGiB), Step(Kind::kReclaim, 3, kGiB)}));
-  EXPECT_EQ(PlanPreemption(SnapshotWith({9, 5, 2}), Lease("new", 17), sources), std::nullopt);
+  EXPECT_EQ(PlanPreemption(SnapshotWith({9, 5, 2}), {.lease = Lease("new", 17)}, sources),
+            std::nullopt);
 }
 
 TEST(PreemptionPlan, LeavesACacheThatCannotBeSplitAtItsLease) {
   const MemorySnapshot snapshot = SnapshotWith({16}, {Lease("own", 12, 1)});
-  EXPECT_EQ(PlanPreemption(snapshot, Lease("new", 6), {{{Key(1), 8 * kGiB}}}), std::nullopt);
-  EXPECT_EQ(PlanPreemption(snapshot, Lease("new", 6), {{{Key(1), 8 * kGiB, 8 * kGiB}}}),
+  EXPECT_EQ(PlanPreemption(snapshot, {.lease = Lease("new", 6)}, {{{Key(1), 8 * kGiB}}}),
+            std::nullopt);
+  EXPECT_EQ(PlanPreemption(snapshot, {.lease = Lease("new", 6)}, {{{Key(1), 8 * kGiB, 8 * kGiB}}}),
             Plan{Step(Kind::kReclaim, 1, 2 * kGiB, true)});
 }
 
 TEST(PreemptionPlan, SuspendsEarlierOnesFirstAndNoneNeedlessly) {
   const MemorySnapshot snapshot = SnapshotWith({2, 3, 10});
   const PreemptionSources sources{.victims = {{Key(1)}, {Key(2)}, {Key(3)}}};
-  EXPECT_EQ(PlanPreemption(snapshot, Lease("new", 7), sources),
+  EXPECT_EQ(PlanPreemption(snapshot, {.lease = Lease("new", 7)}, sources),
             Plan{Step(Kind::kSuspend, 1, 2 * kGiB)});
-  EXPECT_EQ(PlanPreemption(snapshot, Lease("new", 12), sources),
+  EXPECT_EQ(PlanPreemption(snapshot, {.lease = Lease("new", 12)}, sources),
             Plan{Step(Kind::kSuspend, 3, 10 * kGiB)});
 }
 
 TEST(PreemptionPlan, LeavesCachesThatASuspensionMakesNeedless) {
   const PreemptionSources sources{{{Key(1), kGiB}}, {{Key(2)}}};
-  EXPECT_EQ(PlanPreemption(SnapshotWith({5, 10}), Lease("new", 12), sources),
+  EXPECT_EQ(PlanPreemption(SnapshotWith({5, 10}), {.lease = Lease("new", 12)}, sources),
             Plan{Step(Kind::kSuspend, 2, 10 * kGiB)});
 }
 
 TEST(PreemptionPlan, SparesTheHolder) {
-  EXPECT_EQ(
-      PlanPreemption(SnapshotWith({8, 8}), Lease("new", 16, 1), {{{Key(1), 4 * kGiB}}, {{Key(1)}}}),
-      std::nullopt);
+  EXPECT_EQ(PlanPreemption(SnapshotWith({8, 8}), {.lease = Lease("new", 16, 1)},
+                           {{{Key(1), 4 * kGiB}}, {{Key(1)}}}),
+            std::nullopt);
 }
 
 TEST(PreemptionPlan, SuspendsAJobOfAFullGpu) {
-  EXPECT_EQ(PlanPreemption(SnapshotWith({10, 10}), Lease("new", 5), {.victims = {{Key(2)}}}),
-            (Plan{Step(Kind::kSuspend, 2, 10 * kGiB)}));
+  EXPECT_EQ(
+      PlanPreemption(SnapshotWith({10, 10}), {.lease = Lease("new", 5)}, {.victims = {{Key(2)}}}),
+      (Plan{Step(Kind::kSuspend, 2, 10 * kGiB)}));
 }
 
 TEST(Placement, PrefersNoHarmThenLinksThenTheTightestFit) {

@@ -50,7 +50,8 @@ class NodeTest : public testing::Test {
       setenv(name, value.c_str(), 1);  // NOLINT(concurrency-mt-unsafe)
     // Never destroyed, like the daemon's: its threads are detached.
     node = new Node{{.worker = "server/worker/gpukeeper-worker",
-                     .count_reclaimed = [](const std::string& /*gpu*/, uint64_t /*bytes*/) {}},
+                     .count_reclaimed = [](const std::string& /*gpu*/, uint64_t /*bytes*/) {},
+                     .lending = {std::chrono::hours(1), std::chrono::hours(1)}},
                     time,
                     Must(StateFile::Open(folder + "/state"))};
     remove_socket = Must(node->ListenForAgents(socket));

@@ -184,6 +184,8 @@ void AddLease(MetricSet& metrics, const LeaseRecord& lease, const Holds& holds) 
   const Enforcement enforcement = ReadEnforcement(lease, holds);
   metrics.Add("lease_held_bytes", "What is held for a claimed lease's holder.", labels,
               enforcement.held_bytes);
+  metrics.Add("lease_lent_bytes", "What others have of it while its holder is idle.", labels,
+              lease.lent_bytes);
   metrics.Add("lease_enforced", "Whether both its limit and its guarantee hold.", labels,
               enforcement.gap.empty());
   metrics.Add("lease_over_limit", "Whether its holder uses more than its limit.", labels,
@@ -253,8 +255,22 @@ void AddSuspension(MetricSet& metrics, const SuspensionRecord& suspension) {
               suspension.IsDue(Clock::now()));
   metrics.Add("suspension_wanted", "Whether a CUDA call of its own waits for the resume.", labels,
               suspension.wanted);
+  metrics.Add("suspension_asleep", "Whether it has lent its memory, and wakes by itself.", labels,
+              suspension.asleep);
   metrics.Add("suspension_failed", "Whether the driver has given it up.", labels,
               suspension.state == SuspensionRecord::State::kFailed);
+}
+
+void AddWaits(MetricSet& metrics, const WaitTable& waits) {
+  std::set<std::pair<std::string, ProcessKey>> seen;
+  for (const auto& entry : waits.ListQueued("")) {
+    if (!seen.emplace(entry->gpu, entry->wait.demand.process).second) continue;
+    const Labels labels = {{"device", entry->gpu},
+                           {"process", entry->wait.demand.process.Format()}};
+    metrics.Add("process_wait_age_seconds", "How long a CUDA call has waited for memory.", labels,
+                std::chrono::duration<double>(Clock::now() - entry->wait.since).count());
+    metrics.Add("process_wait_bytes", "What it waits for.", labels, entry->size_bytes);
+  }
 }
 
 void AddPods(MetricSet& metrics, const DeviceStatus& device, const ProcessTracker& tracker) {
@@ -288,6 +304,7 @@ std::string Scrape(const MetricSources& sources) {
   if (sources.access != nullptr) AddAccess(metrics, *sources.access);
   if (sources.quota_file != nullptr) AddRejected(metrics, "quotas", *sources.quota_file);
   AddQueue(metrics, sources.records.journal());
+  AddWaits(metrics, sources.waits);
   for (const DeviceStatus* device : sources.sampler.Statuses()) {
     AddHealth(metrics, *device);
     AddMemory(metrics, *device);

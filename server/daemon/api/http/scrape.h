@@ -5,6 +5,7 @@
 
 #include "server/daemon/api/access/access_files.h"
 #include "server/daemon/memory/holds.h"
+#include "server/daemon/memory/wait_table.h"
 #include "server/daemon/observe/counters.h"
 #include "server/daemon/observe/process_tracker.h"
 
@@ -15,6 +16,7 @@ struct MetricSources {
   const Inventory& inventory;
   const Records& records;
   const Holds& holds;
+  const WaitTable& waits;
   const Sampler& sampler;
   const ProcessTracker& tracker;
   const XidListener& xids;

@@ -1,0 +1,237 @@
+#include "server/daemon/memory/lending_plan.h"
+
+#include <algorithm>
+#include <functional>
+#include <ranges>
+#include <tuple>
+#include <utility>
+
+#include "server/daemon/memory/queue_plan.h"
+
+namespace gpukeeper {
+namespace {
+
+using Outcome = WaitVerdict::Kind;
+
+bool HasLease(const MemorySnapshot& snapshot, const ProcessKey& process) {
+  return std::ranges::any_of(
+      snapshot.leases, [&](const LeaseRecord& lease) { return lease.members.contains(process); });
+}
+
+bool MayBorrowFrom(const Demand& demand, int32_t priority) {
+  return priority < demand.priority ||
+         (priority == demand.priority && (demand.can_sleep || demand.is_owed));
+}
+
+// A lender that waits for its memory cannot be suspended. So a lease lends only if the other
+// lenders could get theirs back without it, or two could wait for each other.
+bool CanOthersBeRepaid(const MemorySnapshot& snapshot, const LendingFacts& facts,
+                       const LeaseRecord& candidate) {
+  uint64_t owed = 0;
+  std::set<ProcessKey> lenders = candidate.members;
+  for (const LeaseRecord& lease : snapshot.leases) {
+    if (lease.lent_bytes == 0 || lease.id == candidate.id || lease.members.empty()) continue;
+    owed += lease.lent_bytes;
+    lenders.insert_range(lease.members);
+  }
+  if (owed == 0) return true;
+  MemorySnapshot emptied = snapshot;
+  for (const JobFacts& job : facts.jobs) {
+    if (job.can_sleep && !lenders.contains(job.process)) emptied.Suspend(job.process);
+  }
+  return owed <= emptied.Available();
+}
+
+// `idle` is in the order of the result.
+std::vector<PreemptionSources::Lender> FindLenders(const MemorySnapshot& snapshot,
+                                                   const LendingFacts& facts, const Demand& demand,
+                                                   const std::vector<JobFacts>& idle) {
+  std::vector<PreemptionSources::Lender> lenders;
+  for (const LeaseRecord& lease : snapshot.leases) {
+    if (facts.vacant.contains(lease.id) && lease.priority <= demand.priority)
+      lenders.push_back({lease.id, lease.holder.process.value_or(ProcessKey())});
+  }
+  for (const JobFacts& job : idle) {
+    for (const LeaseRecord& lease : snapshot.leases) {
+      if (!lease.members.contains(job.process) || !facts.enforced.contains(lease.id) ||
+          !MayBorrowFrom(demand, job.priority) ||
+          std::ranges::contains(lenders, lease.id, &PreemptionSources::Lender::lease_id))
+        continue;
+      PreemptionSources::Lender lender{lease.id, job.process};
+      const bool all_allow = std::ranges::all_of(lease.members, [&](const ProcessKey& member) {
+        const auto its = std::ranges::find(idle, member, &JobFacts::process);
+        if (its == idle.end()) return snapshot.Find(member) == nullptr;
+        lender.caches.push_back({member, its->cached_bytes});
+        return its->can_give;
+      });
+      if (all_allow && CanOthersBeRepaid(snapshot, facts, lease)) lenders.push_back(lender);
+    }
+  }
+  return lenders;
+}
+
+// Gives the verdict its plan, if there is one at that time.
+bool FindPlan(const MemorySnapshot& snapshot, const LendingFacts& facts, Clock::time_point time,
+              WaitVerdict& verdict) {
+  verdict.sources = FindLendingSources(snapshot, facts, verdict.wait.demand, time);
+  const auto plan = PlanPreemption(snapshot, verdict.wait.demand, verdict.sources);
+  verdict.plan = plan.value_or(std::vector<PlannedStep>());
+  return plan.has_value();
+}
+
+// As if it were alone. Without `may_take_turn`, an earlier one has the next turn.
+WaitVerdict Judge(const MemorySnapshot& snapshot, const LendingFacts& facts, const RoomWait& wait,
+                  Clock::time_point now, bool may_take_turn) {
+  WaitVerdict verdict{wait, Outcome::kServe};
+  if (FindPlan(snapshot, facts, may_take_turn ? now : Clock::time_point::min(), verdict))
+    return verdict;
+  verdict.kind = FindPlan(snapshot, facts, Clock::time_point::max(), verdict) ? Outcome::kAwaitTurn
+                                                                              : Outcome::kNoPlan;
+  verdict.until = now;
+  for (const PlannedStep& planned : verdict.plan) {
+    if (planned.cause == Cause::kTurn)
+      verdict.until = std::max(
+          verdict.until,
+          std::ranges::find(facts.jobs, planned.step.process, &JobFacts::process)->turn_end);
+  }
+  return verdict;
+}
+
+// A sleeper without a lease gets room for the restore's overhead too, if that can be had at all.
+WaitVerdict JudgeWithOverhead(const MemorySnapshot& snapshot, const LendingFacts& facts,
+                              const RoomWait& wait, Clock::time_point now, bool may_take_turn) {
+  if (wait.demand.kind == Demand::Kind::kWake && !HasLease(snapshot, wait.demand.process)) {
+    RoomWait ample = wait;
+    ample.demand.bytes = kRestoreOverhead;
+    WaitVerdict verdict = Judge(snapshot, facts, ample, now, may_take_turn);
+    if (verdict.kind != Outcome::kNoPlan) return verdict;
+  }
+  return Judge(snapshot, facts, wait, now, may_take_turn);
+}
+
+// Whether it would have a plan if these processes ended.
+bool WouldBeCuredBy(MemorySnapshot snapshot, const LendingFacts& facts, WaitVerdict verdict,
+                    const std::set<ProcessKey>& ended) {
+  for (const ProcessKey& process : ended) {
+    if (process != verdict.wait.demand.process) snapshot.Suspend(process);
+  }
+  return !ended.empty() && FindPlan(snapshot, facts, Clock::time_point::max(), verdict);
+}
+
+// Whether it would fit on a GPU that had only these processes, and their leases.
+bool FitsBeside(const MemorySnapshot& snapshot, const Demand& demand,
+                const std::set<ProcessKey>& staying) {
+  MemorySnapshot emptied{.memory = snapshot.memory};
+  emptied.memory.free_bytes += snapshot.memory.used_bytes;
+  for (const GpuProcess& gpu_process : snapshot.gpu_processes) {
+    if (!staying.contains(gpu_process.ancestry.key) ||
+        gpu_process.presence != GpuProcess::Presence::kRunning)
+      continue;
+    emptied.gpu_processes.push_back(gpu_process);
+    emptied.memory.free_bytes = SaturatingSubtract(emptied.memory.free_bytes, gpu_process.bytes);
+  }
+  for (const LeaseRecord& lease : snapshot.leases) {
+    if (std::ranges::any_of(
+            staying, [&](const ProcessKey& process) { return lease.members.contains(process); }))
+      emptied.leases.push_back(lease);
+  }
+  return demand.In(emptied).shortfall_bytes == 0;
+}
+
+// `allocations` is in the queue's order. One that waits cannot be suspended, and keeps its memory.
+void RefuseImpatient(const MemorySnapshot& snapshot, const LendingFacts& facts,
+                     const std::vector<WaitVerdict*>& allocations, Clock::time_point now) {
+  std::set<ProcessKey> served;
+  for (const WaitVerdict* verdict : allocations) {
+    if (verdict->kind <= Outcome::kBehind) served.insert(verdict->wait.demand.process);
+  }
+  std::set<ProcessKey> refused;
+  for (WaitVerdict* verdict : allocations | std::views::reverse) {
+    const RoomWait& wait = verdict->wait;
+    if (verdict->kind != Outcome::kNoPlan) continue;
+    if (!wait.is_guaranteed && !FitsBeside(snapshot, wait.demand, {wait.demand.process})) {
+      verdict->kind = Outcome::kRefuse;
+    } else if (wait.is_patient) {
+      continue;
+    } else if (wait.grace_end > now ||
+               (!wait.grace_end && WouldBeCuredBy(snapshot, facts, *verdict, refused))) {
+      verdict->kind = Outcome::kGrace;
+    } else {
+      verdict->kind =
+          WouldBeCuredBy(snapshot, facts, *verdict, served) ? Outcome::kBehind : Outcome::kRefuse;
+    }
+    if (verdict->kind == Outcome::kRefuse) refused.insert(wait.demand.process);
+  }
+}
+
+void BreakDeadlock(const MemorySnapshot& snapshot, const std::vector<WaitVerdict*>& allocations) {
+  std::set<ProcessKey> waiting;
+  for (const WaitVerdict* verdict : allocations) waiting.insert(verdict->wait.demand.process);
+  if (waiting.size() < 2 || std::ranges::any_of(allocations, [&](const WaitVerdict* verdict) {
+        return verdict->kind != Outcome::kNoPlan ||
+               FitsBeside(snapshot, verdict->wait.demand, waiting);
+      }))
+    return;
+  const auto last = std::ranges::find_last(
+      allocations, false, [](const WaitVerdict* verdict) { return verdict->wait.is_guaranteed; });
+  (last.empty() ? allocations.back() : last.front())->kind = Outcome::kDeadlock;
+}
+
+}  // namespace
+
+PreemptionSources FindLendingSources(const MemorySnapshot& snapshot, const LendingFacts& facts,
+                                     const Demand& demand, Clock::time_point now) {
+  std::vector<JobFacts> idle = facts.jobs;
+  std::erase_if(idle, [](const JobFacts& job) { return !job.idle_since; });
+  std::ranges::stable_sort(idle, {}, &JobFacts::idle_since);
+
+  PreemptionSources sources{.lenders = FindLenders(snapshot, facts, demand, idle)};
+  for (const JobFacts& job : idle) {
+    if (job.can_give && job.cached_bytes + job.pool_bytes > 0)
+      sources.reclaimable.push_back({job.process, job.cached_bytes, job.pool_bytes, Cause::kIdle});
+    if (job.can_sleep && MayBorrowFrom(demand, job.priority))
+      sources.victims.push_back({job.process, job.cached_bytes, job.priority, Cause::kIdle});
+  }
+  for (const JobFacts& job : facts.jobs) {
+    if (job.idle_since || !job.can_sleep || !MayBorrowFrom(demand, job.priority)) continue;
+    const bool takes_turns = demand.is_owed || (demand.kind == Demand::Kind::kAllocation &&
+                                                !HasLease(snapshot, job.process));
+    if (job.priority < demand.priority) {
+      sources.lower.push_back({job.process, 0, job.priority, Cause::kPriority});
+    } else if (takes_turns && job.turn_end <= now) {
+      sources.lower.push_back({job.process, 0, job.priority, Cause::kTurn});
+    }
+  }
+  return sources;
+}
+
+std::vector<WaitVerdict> DecideWaits(const MemorySnapshot& snapshot, const LendingFacts& facts,
+                                     std::vector<RoomWait> waits, Clock::time_point now) {
+  std::ranges::sort(waits, {}, [](const RoomWait& wait) {
+    return std::tuple(-wait.demand.priority, wait.since, wait.id);
+  });
+  std::vector<WaitVerdict> verdicts;
+  verdicts.reserve(waits.size());
+  std::vector<WaitVerdict*> allocations;
+  bool has_served = false;
+  bool is_turn_promised = false;
+  bool may_pass = true;
+  for (const RoomWait& wait : waits) {
+    WaitVerdict& verdict =
+        verdicts.emplace_back(JudgeWithOverhead(snapshot, facts, wait, now, !is_turn_promised));
+    const bool wakes = wait.demand.kind == Demand::Kind::kWake;
+    if (!wakes) allocations.push_back(&verdict);
+    // A job that runs is never held back for a sleeper, which may be waiting for it to go on.
+    if (verdict.kind == Outcome::kServe &&
+        ((wakes && !may_pass) || std::exchange(has_served, true)))
+      verdict.kind = Outcome::kBehind;
+    if (verdict.kind != Outcome::kAwaitTurn) continue;
+    is_turn_promised = true;
+    may_pass &= wait.times_passed < kMaxTimesPassed;
+  }
+  RefuseImpatient(snapshot, facts, allocations, now);
+  BreakDeadlock(snapshot, allocations);
+  return verdicts;
+}
+
+}  // namespace gpukeeper
