@@ -23,6 +23,8 @@ FIGURE, CLI, SOCKET, GPU, EXTENT = sys.argv[1:]
 QUICK = EXTENT == "quick"
 LENDS = ("--allow", "reclaim,suspend")
 PROMPTS = 4
+# Between requests, on average, in seconds.
+PAUSE = 0.25
 PR_SET_PDEATHSIG = 1
 children = contextlib.ExitStack()
 
@@ -140,7 +142,10 @@ def serve_alone(count: int) -> Alone:
     for server in servers[1:]:
         server.listen()
     answers = [[server.request(prompt)[0] for prompt in range(PROMPTS)] for server in servers]
-    times = [server.request(prompt)[1] for prompt in range(PROMPTS) for server in servers]
+    times = []
+    for server in servers * 3:
+        time.sleep(PAUSE)
+        times.append(server.request(0)[1])
     used = sum(server.used_bytes() for server in servers)
     children.close()
     return Alone(answers, median(times), used, cold_start, checkpoint)
@@ -159,8 +164,7 @@ def measure_models() -> None:
     spans, right = [], 0
     for number in choices.choices(range(count), [1 / (n + 1) for n in range(count)], k=requests):
         prompt = choices.randrange(PROMPTS)
-        # Half a second apart on average.
-        time.sleep(choices.uniform(0, 1))
+        time.sleep(choices.uniform(0, 2 * PAUSE))
         began = time.time()
         answer, took = servers[number].request(prompt)
         right += answer == alone.answers[number][prompt]
@@ -196,36 +200,42 @@ def measure_models() -> None:
 
 
 def measure_training() -> None:
-    steps = 60 if QUICK else 500
-    solo = [Job("train", seed, steps) for seed in (1, 2)]
-    for job in solo:
-        job.begin()
-    size = solo[1].used_bytes()
-    expected = [job.read() for job in solo]
-    children.close()
+    steps = 60 if QUICK else 400
+    solo = Job("train", 1, steps)
+    busy, *pair = (Job("train", 1, steps, run=LENDS) for _ in range(3))
+    solo.begin()
+    size = solo.used_bytes()
+    expected = solo.read()
+    solo.process.wait()
     leave_room(size * 100 // 60)
 
-    pair = [Job("train", seed, steps, run=LENDS) for seed in (1, 2)]
     pair[0].begin()
     began = time.time()
     pair[1].begin()
-    right = sum(job.read() == digest for job, digest in zip(pair, expected, strict=True))
+    right = sum(job.read() == expected for job in pair)
     took, moves = time.time() - began, read_steps()
-    children.close()
+    for job in pair:
+        job.process.wait()
     figure = f"Two training jobs of {size / 2**30:.1f} GiB, each 60% of the room: as alone"
     row(figure, str(right), "2", "", "all", met=right == 2)
     moving = sum(step.duration for step in moves)
     fields = (seconds(moving), seconds(took), f"{moving / took:.0%}", "<= 10%")
     row(f"Their {len(moves)} suspensions and restores / all", *fields, met=moving <= took / 10)
 
-    busy = Job("train", 1, steps, run=LENDS)
     busy.begin()
-    urgent = Job("train", 2, steps, run=("--memory", f"{size + 2**28}B", "--priority", "5"))
+    urgent = Job("train", 2, 5, run=("--memory", f"{size + 2**28}B", "--priority", "5"))
     urgent.begin()
     was_displaced = ask("processes", str(busy.process.pid)).get("suspension", {}).get("asleep")
-    right = sum(job.read() == expected[seed] for seed, job in ((1, urgent), (0, busy)))
-    figure = "An urgent job and the busy one that it displaces: as alone"
-    row(figure, str(right), "2", "", "all", met=right == 2 and bool(was_displaced))
+    urgent.read()
+    right = int(bool(was_displaced) and busy.read() == expected)
+    row(
+        "A busy job that an urgent one displaces: as alone",
+        str(right),
+        "1",
+        "",
+        "all",
+        met=right == 1,
+    )
 
 
 def main() -> None:

@@ -68,7 +68,7 @@ groups:
           summary: Process {{ $labels.process }} on {{ $labels.node }} has waited half an hour for GPU memory.
           runbook: |
             `gpukeeper queue` says what it lacks, and `gpukeeper top` who has the memory.
-            It goes on by itself once there is room. `gpukeeper cancel` with its pid ends the wait.
+            It goes on by itself once there is room. `gpukeeper help cancel` says how to end the wait.
       - alert: GpukeeperResumeOverdue
         expr: gpukeeper_suspension_due == 1
         for: 10m

@@ -1,7 +1,9 @@
 #include "server/agent/workload_executor.h"
 
+#include "server/agent/hooks/accounts.h"
 #include "server/agent/hooks/allocation_wait.h"
 #include "server/agent/hooks/barrier.h"
+#include "server/agent/hooks/gate.h"
 #include "server/agent/python.h"
 #include "server/agent/quiet_thread.h"
 #include "server/agent/workload_pools.h"
@@ -17,6 +19,12 @@ std::string LocationOf(const wire::CallUnion& any) {
 
 }  // namespace
 
+void WorkloadExecutor::set_permissions(Permissions permissions) {
+  permissions_ = std::move(permissions);
+  Accounts::Get().may_give = permissions_.granted.contains(Permission::kSuspend) ||
+                             permissions_.granted.contains(Permission::kReclaim);
+}
+
 Answer WorkloadExecutor::Run(const wire::RequestT& request) {
   const wire::CallUnion& any = request.call;
   GK_TRY(CheckAllowed(any));
@@ -25,6 +33,10 @@ Answer WorkloadExecutor::Run(const wire::RequestT& request) {
     return wire::ToAnswer();
   }
   suspension_.EndIfSealed();
+  if (any.AsReleaseSpare()) {
+    if (suspension_.under_way()) ReleaseSpareMemory();
+    return wire::ToAnswer();
+  }
   if (any.AsDescribeActivity()) return wire::ToAnswer(ReadActivity());
   // A daemon that has lost its state may ask, and this thread passes the barrier.
   if (suspension_.under_way() && !any.AsPrepareSuspend())
@@ -42,6 +54,7 @@ Answer WorkloadExecutor::Run(const wire::RequestT& request) {
   GK_ASSIGN(const std::vector<ActiveDevice> active, FindActive(request.device));
   if (const auto* call = any.AsReclaim()) {
     GK_ASSIGN(const std::vector<ActiveDevice> all, FindActive(""));
+    const Cleanup room = MakeRoomToReclaim();
     return wire::ToAnswer(reclaimer_.Run(
         {active, all, call->dry_run, permissions_.granted.contains(Permission::kSynchronize)},
         wire::DeadlineFromWire(request.deadline_ns)));

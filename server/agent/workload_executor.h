@@ -17,9 +17,9 @@ namespace gpukeeper::agent {
 // It loads the driver on first use, and keeps no share in a context between calls. For one thread.
 class WorkloadExecutor {
  public:
-  explicit WorkloadExecutor(Permissions permissions) : permissions_(std::move(permissions)) {}
+  explicit WorkloadExecutor(Permissions permissions) { set_permissions(std::move(permissions)); }
 
-  void set_permissions(Permissions permissions) { permissions_ = std::move(permissions); }
+  void set_permissions(Permissions permissions);
   Answer Run(const wire::RequestT& request);
   // For a request whose answer never reached the daemon, which therefore took no further step.
   void Undo(const wire::RequestT& request);

@@ -30,7 +30,8 @@ CUresult TakeStep(const Node& node, int pid, ProcessState& target, CheckpointSte
     if (target.contexts.at(gpu) > 0) ++node.state(gpu).begun_steps;
   }
   if (!AwaitCheckpointThread(node, pid, target)) return CUDA_ERROR_OPERATING_SYSTEM;
-  return target.phase == Phase::kFailed ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_SUCCESS;
+  const Phase done = step == CheckpointStep::kCheckpoint ? Phase::kCheckpointed : Phase::kLocked;
+  return target.phase != done ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_SUCCESS;
 }
 
 // Runs `step` on another process, if that is in the phase that the step needs.

@@ -23,11 +23,11 @@ namespace {
       syscall(SYS_futex, &self.step, FUTEX_WAIT, step, nullptr);
       continue;
     }
-    if (step == CheckpointStep::kCheckpoint) {
+    if (step != CheckpointStep::kCheckpoint) {
+      self.phase = ReallocateDeviceMemory() ? Phase::kLocked : Phase::kFailed;
+    } else if (OpenChannelsToCopy()) {
       self.phase = Phase::kCheckpointed;
       FreeAllDeviceMemory();
-    } else {
-      self.phase = ReallocateDeviceMemory() ? Phase::kLocked : Phase::kFailed;
     }
     self.step = CheckpointStep::kNone;
   }

@@ -79,6 +79,13 @@ bool Charge::Resize(uint64_t bytes) {
   return true;
 }
 
+bool OpenChannelsToCopy() {
+  Pieces& pieces = Pieces::Get();
+  const std::scoped_lock lock(pieces.mutex);
+  return pieces.by_handle.empty() ||
+         OpenChannels(static_cast<int>(pieces.by_handle.begin()->second.gpu));
+}
+
 void FreeAllDeviceMemory() { SendToKernel(FreeRequest{kClient, 0, kClient}); }
 
 bool ReallocateDeviceMemory() {

@@ -36,6 +36,8 @@ class Charge {
   std::vector<uint32_t> handles_;
 };
 
+// As on hardware, a checkpoint needs a little room. False if the GPU is full.
+bool OpenChannelsToCopy();
 // For a checkpoint: gives all of the process's device memory back.
 void FreeAllDeviceMemory();
 // For a restore: asks for each piece again. False, with none, if one is refused.

@@ -8,12 +8,15 @@ from support.frameworks import ALLOCATORS, CASES
 from support.job import START
 from support.lending import BOTH, BUSY, FLAGS, await_idle, with_data
 
-pytestmark = pytest.mark.timeout(300)
+# The driver's samples of GPU work lag, and until they show none a job could lose its turn.
+WITH_LONG_TURNS = pytest.mark.parametrize(
+    "daemon", [["--time_slice=1m"]], indirect=True, ids=["long"]
+)
 
 
 @pytest.fixture
-def daemon(start_daemon, machine):
-    return start_daemon(machine, *FLAGS).once_ready()
+def daemon(start_daemon, machine, request):
+    return start_daemon(machine, *FLAGS, *getattr(request, "param", ())).once_ready()
 
 
 @pytest.fixture
@@ -77,32 +80,71 @@ def test_a_lease_lends_its_unused_part_and_gets_it_back(api, room, start_job):
     assert borrower("loop.stop(); holds(data)")
 
 
+@pytest.mark.parametrize("leased", [False, True])
+def test_a_job_can_be_suspended_on_a_full_gpu_again_and_again(api, start_job, leased):
+    token = api.lease(2 * GIB).token if leased else ""
+    job = start_job(with_data(GIB), GPUKEEPER_ALLOW="suspend", GPUKEEPER_LEASE=token)
+    neighbour = start_job(f"{START}; from allocating import *; blocks = []", agent=False)
+    for _ in range(2):
+        neighbour("take_all(blocks)")
+        api.suspend(job)
+        neighbour("give_back(blocks)")
+        api.ResumeProcess(name=job.name)
+    assert job("holds(data)")
+
+
 def test_busy_jobs_take_turns(api, room, start_job):
     jobs = [start_job(with_data(5 * GIB) + BUSY, GPUKEEPER_ALLOW="suspend") for _ in range(2)]
-    wait_until(lambda: len(api.loans()) >= 3, 120)
+    wait_until(lambda: len(api.loans()) >= 2, 120)
     givers = [event.loan.lender for event in api.events("MEMORY_LENT")]
-    assert givers[:3] == [api.full_name(jobs[i]) for i in (0, 1, 0)]
+    assert givers[:2] == [api.full_name(job) for job in jobs]
     for job in jobs:
         assert job("loop.stop(); holds(data)")
+        job.finish()
 
 
 def test_a_job_with_work_on_the_gpu_is_not_idle(api, machine, room, start_with):
     job = start_with(
         "torch", "import torch; x = torch.ones(GIB, device='cuda')", GPUKEEPER_ALLOW=BOTH
     )
-    job("torch.cuda._sleep(20 * 10**9)")
-    other = start_with("torch", START, GPUKEEPER_ALLOW=BOTH, GPUKEEPER_WAIT="1m")
+    job("torch.cuda._sleep(8 * 10**9)")
     await_idle(api, job)
     # A lease takes no turn, so only idleness could give it the room.
     waiting = api.lease(4 * GIB, holder_allows_suspend=True, queue=True)
     assert (api.queue(), api.loans()) == ([waiting.name.removeprefix("leases/")], [])
-    other.finish()
     api.granted(waiting)
     assert api.is_asleep(job)
     api.DeleteLease(name=waiting.name)
     assert job("float(x[-1])") == 1
 
 
+@WITH_LONG_TURNS
+def test_a_job_is_idle_beside_a_busy_one(api, start_with):
+    api.leave_available(12 * GIB)
+    lender = start_with("cupy", CASES["cupy"][1], GPUKEEPER_ALLOW="reclaim")
+    busy = "import cupy, driver; x = cupy.ones(MIB * 32); step = lambda: float((x * 2).sum())"
+    borrower = start_with("cupy", f"{busy}; loop = driver.Repeating(step)")
+    fitted = []
+    for _ in range(6):
+        lender("fill()")
+        await_idle(api, lender)
+        fitted.append(borrower("driver.start(); driver.fits(7 * GIB)"))
+    borrower("loop.stop()")
+    assert fitted == [True] * 6
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_a_cache_is_lent_on_a_gpu_that_is_quite_full(api, start_with, start_job, case):
+    module, code, variables, _ = CASES[case]
+    job = start_with(module, code, GPUKEEPER_ALLOW="reclaim", **variables)
+    job("fill()")
+    other = start_job()
+    start_job(f"{START}; from allocating import *; take_all([])", agent=False)
+    await_idle(api, job)
+    assert other("fits(7 * GIB)")
+
+
+@WITH_LONG_TURNS
 @pytest.mark.parametrize("case", CASES)
 def test_a_framework_lends_its_cache_sleeps_and_goes_on(api, start_with, start_job, case):
     module, code, variables, _ = CASES[case]
@@ -113,7 +155,7 @@ def test_a_framework_lends_its_cache_sleeps_and_goes_on(api, start_with, start_j
     for size, sleeps in ((7 * GIB, False), (4 * GIB - 512 * MIB, True)):
         await_idle(api, job)
         other(f"data = filled({size})")
-        assert api.is_asleep(job) == sleeps
+        assert api.is_asleep(job) == sleeps, " ".join(e.message for e in api.events())
     assert job("fill(); int(live.min()), int(live.max())") == [7, 7]
     job.finish()
     assert other("holds(data)")

@@ -207,8 +207,18 @@ def test_the_alerts_parse_and_name_metrics_and_commands_that_exist(secure, cli, 
     ) as job:
         job(START)
         secure.api("scheduler.test").suspend(job)
-        page = secure.daemon.http("/metrics", tls=secure.https("viewer.test"))[1]
-        secure.api("scheduler.test").ResumeProcess(name=job.name)
+        secure.api("scheduler.test").leave_available(2**30)
+        with Job(
+            machine,
+            secure.daemon.agent_socket,
+            GPUKEEPER_WAIT="1m",
+            CUDA_VISIBLE_DEVICES=machine.gpus()[0].uuid,
+        ) as waiter:
+            waiter.send(f"{START}; fits(2 * GIB)")
+            wait_until(secure.api("viewer.test").waits)
+            page = secure.daemon.http("/metrics", tls=secure.https("viewer.test"))[1]
+            waiter.kill()
+        job.kill()
     for rule in yaml.safe_load(alerts.read_text())["groups"][0]["rules"]:
         for metric in re.findall(r"gpukeeper_\w+", rule["expr"]):
             assert f"# TYPE {metric} " in page

@@ -194,7 +194,7 @@ def test_it_finds_the_daemon_that_run_started(package, daemon, tmp_path, monkeyp
 
 @pytest.mark.timeout(400)
 def test_every_command_has_examples_that_work(cli, package, daemon, api, tmp_path, start_job):
-    job = start_job(GPUKEEPER_ALLOW="suspend")
+    job = start_job(GPUKEEPER_ALLOW="suspend", GPUKEEPER_WAIT="1m")
 
     def commands_under(line):
         found = cli.run("__complete " + line, "").stdout.decode().split()
@@ -227,6 +227,10 @@ def test_every_command_has_examples_that_work(cli, package, daemon, api, tmp_pat
                 scratch = api.CreateContext(parent="devices/0", context_id="scratch").name
                 api.CreatePool(parent=scratch, pool_id="small", pool={"max_size_bytes": 256 * MIB})
                 api.buffer(scratch, "weights", 8 * MIB, "MANAGED")
+            if line == "cancel":
+                api.leave_available(GIB)
+                job.send("fits(2 * GIB)")
+                wait_until(api.waits)
             output_of(
                 ["bash", "-eo", "pipefail", "-c", example.replace("4242", str(job.pid))],
                 cwd=tmp_path,
@@ -234,6 +238,8 @@ def test_every_command_has_examples_that_work(cli, package, daemon, api, tmp_pat
             )
             if line == "suspend":
                 api.ResumeProcess(name=job.name)
+            if line == "cancel":
+                assert job.receive() is False
 
 
 # Each prints what its shell would offer for a line. zsh's own functions are stood in for.

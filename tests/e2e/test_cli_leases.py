@@ -55,7 +55,7 @@ def test_run_leaves_the_lease_to_what_its_command_leaves_behind(cli, api):
 def test_a_dry_run_shows_the_plan(cli, api, start_job):
     job = start_job(f"{START}; filled(4 * GIB)", GPUKEEPER_ALLOW="suspend")
     plan = cli(f"lease create --memory 8GiB --gpu 0 --may-suspend {job.pid} --dry-run")
-    assert plan == f"Would lease 8 GiB on GPU 0.\n  suspend {job.pid} (4.514 GiB)\n"
+    assert plan == f"Would lease 8 GiB on GPU 0.\n  suspend {job.pid} (4.546 GiB)\n"
     assert api.job_history() == []
 
 

@@ -80,7 +80,7 @@ def test_a_sleeper_sleeps_on_until_it_is_used(api, daemon, cli, sleeper):
 def test_a_long_wait_shows_everywhere_and_holds_later_leases_back(api, daemon, cli, sleeper):
     sleeper.send("holds(data)")
     wait_until(sleeper.errors)
-    assert sleeper.errors().startswith("gpukeeper: Waiting for 2.514 GiB of GPU memory. It lacks")
+    assert sleeper.errors().startswith("gpukeeper: Waiting for 2.546 GiB of GPU memory. It lacks")
     assert f"pid {sleeper.pid}" in cli("queue")
     assert " waiting " in cli("top --once")
     assert daemon.metric("process_wait_age_seconds")[0] >= 3

@@ -124,14 +124,18 @@ def test_the_owner_with_the_least_goes_first_but_not_for_ever(api, users):
     assert order == [*(f"bob{number}" for number in range(8)), "ann", "bob8", "bob9"]
 
 
-def test_a_hold_without_a_job_gives_way_but_one_with_a_job_does_not(api, users):
+def test_a_hold_without_a_job_ends_and_one_with_a_live_holder_is_lent(api, users):
     ann, bob, eve = users
     starting = eve.api.lease(40 * GIB, gpu=1, holder={"process": eve.job("pass").name})
     forgotten = ann.api.lease(40 * GIB, ttl=24 * 3600)
     behind = bob.api.lease(10 * GIB, gpu=1, queue=True)
     assert api.granted(bob.api.lease(10 * GIB, queue=True)).held_bytes == 10 * GIB
     assert "while others waited" in api.GetLease(name=forgotten.name).error.message
-    assert [api.lease_state(one) for one in (starting, behind)] == ["HELD", "QUEUED"]
+    api.granted(behind)
+    assert (api.lease_state(starting), api.GetLease(name=starting.name).lent_bytes) == (
+        "HELD",
+        10 * GIB,
+    )
 
 
 def test_a_certificate_has_a_quota_too(start_secure, file):

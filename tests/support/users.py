@@ -83,7 +83,7 @@ def accounts(count, in_one_group):
 @contextlib.contextmanager
 def users_of(machine, daemon, count, in_one_group=False):
     """Each one's jobs must end unharmed."""
-    for path in (machine.folder, *machine.folder.rglob("*")):
+    for path in (machine.folder, *machine.folder.rglob("*")) if machine.simulated else ():
         path.chmod(0o777)
     with contextlib.ExitStack() as stack:
         yield [User(account, machine, daemon, stack) for account in accounts(count, in_one_group)]

@@ -42,7 +42,11 @@ struct Accounts {
   // Where a daemon was last found. Empty before that.
   std::string lease_socket;
   bool has_managed_memory = false;
-  // These two may be read without the mutex.
+  // Whether the agent is giving caches back, or estimating them.
+  bool is_reclaiming = false;
+  // These three may be used without the mutex.
+  // Whether the job allows reclaim or suspend.
+  std::atomic<bool> may_give = false;
   std::atomic<bool> has_leases = false;
   // Until then an allocation that finds the GPU full waits, since a hold that the process has not
   // been given yet may be the cause.

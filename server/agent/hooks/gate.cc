@@ -83,13 +83,14 @@ std::optional<int> AllocateMemory(const KernelRequest& request,
     const bool awaits_leases = now < accounts.awaits_leases_until.load();
     Booking booking = wait.is_granted() ? Booking() : accounts.BookingOf(gpu->first);
     if (now - began >= kMaxWaitForConfirmation) booking.unleased_bytes = UINT64_MAX;
-    const GpuAccount::Outcome outcome =
-        account.Allocate({.device = *account.Find(asked.client, asked.parent),
-                          .piece = {asked.handle, bytes},
-                          .booking = booking,
-                          .is_exempt = IsSuspending() && !IsJobsThread(),
-                          .can_ask = wait.can_ask(),
-                          .send = send});
+    const GpuAccount::Outcome outcome = account.Allocate(
+        {.device = *account.Find(asked.client, asked.parent),
+         .piece = {asked.handle, bytes},
+         .booking = booking,
+         .is_exempt = (IsSuspending() || accounts.is_reclaiming) && !IsJobsThread(),
+         .can_ask = wait.can_ask(),
+         .may_give = accounts.may_give,
+         .send = send});
     accounts.SettleSoon();
     if (outcome == GpuAccount::Outcome::kDone) return result;
     const bool repeats = ShouldRepeat(outcome, now - began) || awaits_leases || IsRestoring();
@@ -214,6 +215,24 @@ void OnSuspensionBegun() {
   for (GpuAccount& account : accounts.gpus | std::views::values) account.BeginSuspension();
   // The daemon is about to read the process's size, which must not include its hold.
   accounts.Settle();
+}
+
+void ReleaseSpareMemory() {
+  Accounts& accounts = Accounts::Get();
+  const std::scoped_lock lock(accounts.mutex);
+  for (GpuAccount& account : accounts.gpus | std::views::values) account.ReleaseSpare();
+}
+
+Cleanup MakeRoomToReclaim() {
+  Accounts& accounts = Accounts::Get();
+  ReleaseSpareMemory();
+  const std::scoped_lock lock(accounts.mutex);
+  accounts.is_reclaiming = true;
+  return Cleanup([&accounts] {
+    const std::scoped_lock lock_again(accounts.mutex);
+    accounts.is_reclaiming = false;
+    for (GpuAccount& account : accounts.gpus | std::views::values) account.RestoreSpare();
+  });
 }
 
 void OnSuspensionEnded() {

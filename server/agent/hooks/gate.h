@@ -2,6 +2,7 @@
 #define GPUKEEPER_SERVER_AGENT_HOOKS_GATE_H_
 
 #include "core/base/error.h"
+#include "core/base/owned.h"
 #include "core/gate/import_table.h"
 
 // The gate sees the driver's requests to the kernel. It counts the process's device memory, refuses
@@ -23,6 +24,10 @@ void OnSuspensionBegun();
 
 // Call once the process runs again, or its suspension has been called off.
 void OnSuspensionEnded();
+// For a checkpoint that is about to begin. The end of the suspension takes it again.
+void ReleaseSpareMemory();
+// While the result lives, the agent's own threads can allocate the little that a reclaim needs.
+Cleanup MakeRoomToReclaim();
 
 // For a process that has a context. Fails with kNotSuspendable if it has exported or imported
 // memory, or if the gate has not seen it allocate and so might have missed that too.

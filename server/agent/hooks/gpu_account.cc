@@ -23,7 +23,7 @@ class GpuAccount::Change {
   Change& operator=(const Change&) = delete;
 
   ~Change() {
-    uint64_t bytes = account_->used_bytes_;
+    uint64_t bytes = account_->used_bytes_ + account_->spare_.bytes();
     for (const LeaseShare& lease : account_->leases_) bytes += lease.member().kept_bytes;
     for (const LeaseShare& lease : account_->leases_) lease.member().process_bytes = bytes;
   }
@@ -69,6 +69,13 @@ void GpuAccount::Charge(uint64_t bytes) {
     bytes -= within;
     beyond -= above;
   }
+}
+
+bool GpuAccount::NeedsSpare(uint64_t bytes) const {
+  // Less than that is no context.
+  constexpr uint64_t kLeastUse = 64 * kMiB;
+  return may_give_ && !released_spare_ &&
+         bytes > std::max(kLeastUse, Sum(&LeaseShare::PromisedLeft));
 }
 
 void GpuAccount::ForgetEndedMembers() const {
@@ -125,9 +132,12 @@ GpuAccount::Outcome GpuAccount::Allocate(const Allocation& allocation) {
   if (is_promised && total + DriverBytes() > size_left && allocation.can_ask) return Outcome::kLent;
   const uint64_t beyond_leases = std::min(bytes, SaturatingSubtract(total, size_left));
   std::optional<uint64_t> given;
-  const Outcome room = CheckRoom(allocation, beyond_leases);
+  may_give_ = allocation.may_give;
+  const uint64_t lacking_spare = NeedsSpare(total) ? SpareMemory::kBytes - spare_.bytes() : 0;
+  const Outcome room = CheckRoom(allocation, SaturatingAdd(beyond_leases, lacking_spare));
   if (room == Outcome::kBooked || room == Outcome::kUnconfirmed) return room;
   if (room == Outcome::kDone) {
+    if (lacking_spare > 0) spare_.Fill(*device());
     const uint64_t held_before = HoldBytes();
     Charge(total);
     for (LeaseShare& lease : leases_) {
@@ -158,7 +168,9 @@ wire::AskForRoomT GpuAccount::NeedFor(uint64_t bytes) const {
   if (SaturatingAdd(total, DriverBytes()) <= Sum(&LeaseShare::PromisedLeft) && !IsSetAside())
     return {.is_leased = true,
             .is_guaranteed = std::ranges::all_of(leases_, &LeaseShare::IsGuaranteed)};
-  return {.bytes = std::min(bytes, SaturatingSubtract(total, Sum(&LeaseShare::SizeLeft))),
+  const uint64_t spare = NeedsSpare(total) ? SpareMemory::kBytes - spare_.bytes() : 0;
+  return {.bytes = SaturatingAdd(
+              spare, std::min(bytes, SaturatingSubtract(total, Sum(&LeaseShare::SizeLeft)))),
           .has_lent = total <= former_bytes_};
 }
 
@@ -173,6 +185,7 @@ bool GpuAccount::Free(uint32_t client, uint32_t handle) {
   if (freed.empty()) return false;
   const Change change(*this);
   used_bytes_ -= freed.mapped().bytes;
+  if (!NeedsSpare(used_bytes_)) spare_.Release();
   Charge(used_bytes_);
   if (leases_.empty() || device() != Find(client, freed.mapped().device)) return false;
   const Piece piece{handle, freed.mapped().bytes};
@@ -205,6 +218,7 @@ void GpuAccount::Close(uint32_t client, uint32_t handle, bool is_checkpoint) {
     return true;
   });
   is_suspended_ |= is_checkpoint;
+  if (device_ends(spare_.device())) spare_.Release();
   Charge(used_bytes_);
   for (LeaseShare& lease : leases_) {
     lease.Release(*device());
@@ -329,6 +343,16 @@ void GpuAccount::SetLeases(
   Charge(used_bytes_);
 }
 
+void GpuAccount::ReleaseSpare() {
+  released_spare_ = released_spare_.value_or(spare_.bytes());
+  spare_.Release();
+}
+
+void GpuAccount::RestoreSpare() {
+  const uint64_t bytes = std::exchange(released_spare_, std::nullopt).value_or(0);
+  if (device() != nullptr && NeedsSpare(used_bytes_)) spare_.Fill(*device(), bytes);
+}
+
 void GpuAccount::BeginSuspension() {
   for (const LeaseShare& lease : leases_)
     lease.member().suspended_bytes = lease.member().used_bytes.load();
@@ -345,6 +369,7 @@ void GpuAccount::EndRestore(bool is_running) {
   const Change change(*this);
   Charge(used_bytes_);
   if (!is_running) return;
+  RestoreSpare();
   for (const LeaseShare& lease : leases_) lease.member().suspended_bytes = 0;
 }
 

@@ -14,6 +14,7 @@
 #include "core/gate/kernel_device.h"
 #include "core/wire/frame.h"
 #include "server/agent/hooks/lease_share.h"
+#include "server/agent/hooks/spare_memory.h"
 
 namespace gpukeeper::agent {
 
@@ -44,10 +45,12 @@ class GpuAccount {
     KernelDevice device;
     Piece piece;
     Booking booking;
-    // A checkpoint or a restore needs it, so that no limit applies.
+    // A reclaim, a checkpoint or a restore needs it, so that no limit applies.
     bool is_exempt;
     // Whether the caller can ask the daemon for what a lease has lent.
     bool can_ask;
+    // Whether it allows reclaim or suspend.
+    bool may_give;
     // Asks the kernel. Empty if it has no room, and otherwise the size that it gave, if any.
     std::function<std::optional<uint64_t>()> send;
   };
@@ -91,6 +94,8 @@ class GpuAccount {
 
   // Makes these its leases, in this order. One without a ledger must be among those that it has.
   void SetLeases(std::vector<std::pair<std::string, std::optional<LeaseShare::Files>>> leases);
+  void ReleaseSpare();
+  void RestoreSpare();
   void BeginSuspension();
   void EndRestore(bool is_running);
   const std::list<LeaseShare>& leases() const { return leases_; }
@@ -110,6 +115,8 @@ class GpuAccount {
   // What its leases keep back for the driver's own needs in their processes.
   uint64_t DriverBytes() const;
   uint64_t Limit() const;
+  // Whether it keeps spare memory while it uses that much.
+  bool NeedsSpare(uint64_t bytes) const;
   void ForgetEndedMembers() const;
   bool IsSetAside() const;
   // kDone if the kernel is worth asking.
@@ -130,6 +137,10 @@ class GpuAccount {
   uint64_t former_bytes_ = 0;
   std::list<LeaseShare> leases_;
   bool is_suspended_ = false;
+  bool may_give_ = false;
+  SpareMemory spare_;
+  // What it had spare, from ReleaseSpare until RestoreSpare.
+  std::optional<uint64_t> released_spare_;
   // The last booking that it has seen, and the most that it used beyond its leases in the spells
   // before and since. The daemon may have counted that much as taken.
   uint64_t booking_version_ = 0;

@@ -73,7 +73,8 @@ std::unexpected<Error> Agent::Unresponsive() const {
 Async<wire::AnswerUnion> Agent::Send(std::string device, wire::CallUnion call, Deadline deadline) {
   const wire::PrepareSuspendT* prepare = call.AsPrepareSuspend();
   const bool precedes_lock = prepare != nullptr && !prepare->dry_run;
-  if (frozen() && !precedes_lock && !call.AsDescribeActivity() && !call.AsSyncLeases())
+  if (frozen() && !precedes_lock && !call.AsDescribeActivity() && !call.AsSyncLeases() &&
+      !call.AsReleaseSpare())
     co_return FailWithSuspended(key_.pid);
   if (channel_->delay() >= kTimeout) co_return Unresponsive();
   Result<wire::AnswerUnion> answer =

@@ -171,6 +171,9 @@ Async<Suspended> SuspendStep::MoveToHost(Attempt& attempt) {
                                            ReclaimOptions::Release()));
   count_reclaimed_(candidate.gpu, caches.released_bytes);
   GK_CO_ASSIGN(const uint64_t bytes, co_await LockAtCheckedSize(attempt));
+  // Only now, so that its size includes what it will take again.
+  std::ignore = co_await candidate.agent->AskWithin<void>("", wire::ReleaseSpareT(),
+                                                          Clock::now() + Agent::kTimeout);
   GK_CO_TRY(co_await attempt.driver.Take(kSuspend, attempt.options.lock_timeout));
   table_->Change(attempt.process, [&](SuspensionRecord& suspension) {
     suspension.state = SuspensionRecord::State::kSuspended;

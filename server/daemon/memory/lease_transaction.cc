@@ -135,14 +135,23 @@ Async<> LeaseTransaction::PlaceAmong(std::vector<std::string> gpus) {
 Async<> LeaseTransaction::FindSources(std::vector<std::string> gpus) {
   has_surveyed_ = true;
   std::erase_if(gpus, [this](const std::string& gpu) { return terms_.ahead_bytes[gpu] > 0; });
+  // A request that nobody can lend to is refused at once, even while room is made for another.
+  if (!preemptor_->MayDisturb(request_)) {
+    co_await Survey(gpus);
+    std::erase_if(gpus, [this](const std::string& gpu) { return surveys_[gpu].sources.empty(); });
+  }
   GK_CO_ASSIGN(preemption_locks_, co_await preemptor_->locks().Lock(gpus, deadline_));
+  co_await Survey(gpus);
+  co_return Result<>();
+}
+
+asio::awaitable<void> LeaseTransaction::Survey(std::vector<std::string> gpus) {
   const auto find = [this](const std::string& gpu) {
     return preemptor_->FindSources(gpu, request_);
   };
   const auto surveys = co_await Gather<Preemptor::Survey>(*loop_, gpus, find);
   for (size_t i = 0; i < gpus.size(); ++i)
     surveys_[gpus[i]] = surveys[i].value_or(Preemptor::Survey());
-  co_return Result<>();
 }
 
 Async<> LeaseTransaction::Fulfil() {

@@ -58,6 +58,7 @@ class LeaseTransaction {
   Async<MemorySnapshot> ReadSteadily(std::string gpu) const;
   Async<> PlaceAmong(std::vector<std::string> gpus);
   Async<> FindSources(std::vector<std::string> gpus);
+  asio::awaitable<void> Survey(std::vector<std::string> gpus);
   Async<> Fulfil();
   Async<> MakeRoom();
   Async<> Hold(LeaseRecord lease);

@@ -42,7 +42,7 @@ Async<uint64_t> TrimPools(std::shared_ptr<Agent> agent, std::string gpu,
   co_return freed;
 }
 
-// A source that has given less than it said is not asked again, so that making room ends.
+// A source that has given less than it said is not asked the same again, so that making room ends.
 void Deplete(PreemptionSources& sources, const PlannedStep& planned, uint64_t freed) {
   const auto is_it = [&](const auto& source) { return source.process == planned.step.process; };
   const bool gave_less = freed < planned.step.freed_bytes;
@@ -55,9 +55,10 @@ void Deplete(PreemptionSources& sources, const PlannedStep& planned, uint64_t fr
     });
   } else {
     const auto deplete = [&](std::vector<PreemptionSources::ReclaimSource>& caches) {
-      if (!planned.trims || gave_less) std::erase_if(caches, is_it);
+      if (!planned.trims) std::erase_if(caches, is_it);
       for (PreemptionSources::ReclaimSource& source : caches | std::views::filter(is_it)) {
-        source.pool_bytes = SaturatingSubtract(source.pool_bytes, freed);
+        // A whole reclaim also gets what the job has freed and not waited for.
+        source.pool_bytes = gave_less ? 0 : SaturatingSubtract(source.pool_bytes, freed);
         source.cached_bytes = SaturatingSubtract(source.cached_bytes, freed);
       }
     };
@@ -93,9 +94,8 @@ bool Preemptor::MayOutrank(const LeaseRequest& request) const {
          });
 }
 
-bool Preemptor::MayMakeRoom(const LeaseRequest& request) const {
-  return request.may_reclaim || !request.may_suspend.empty() || MayOutrank(request) ||
-         surveyor_->MayFindAny();
+bool Preemptor::MayDisturb(const LeaseRequest& request) const {
+  return request.may_reclaim || !request.may_suspend.empty() || MayOutrank(request);
 }
 
 Async<Preemptor::Survey> Preemptor::FindLenders(std::string gpu, Demand demand) const {
@@ -135,7 +135,7 @@ Async<Preemptor::Survey> Preemptor::FindSources(std::string gpu, LeaseRequest re
                       .priority = request.priority,
                       .can_sleep = request.holder_allows_suspend};
   GK_CO_ASSIGN(Survey survey, co_await FindLenders(gpu, demand));
-  if (!request.may_reclaim && request.may_suspend.empty() && !MayOutrank(request)) co_return survey;
+  if (!MayDisturb(request)) co_return survey;
 
   GK_CO_ASSIGN(const ProcessList list, co_await processes_->List(gpu, ProcReader::Lane::kMain));
   if (list.pid_error) co_return Survey{.notes = " " + list.pid_error->message};
@@ -260,7 +260,7 @@ Async<uint64_t> Preemptor::TakeStep(std::string gpu, const Demand& demand, Plann
     co_return step.freed_bytes;
   }
   const Result<uint64_t> freed = co_await Reclaim(gpu, planned);
-  surveyor_->NoteReclaim(step.process, freed.value_or(0) < step.freed_bytes);
+  surveyor_->NoteReclaim(step.process, !planned.trims && freed.value_or(0) < step.freed_bytes);
   count_reclaimed_(gpu, freed.value_or(0));
   co_return freed;
 }

@@ -45,8 +45,12 @@ class Preemptor {
   // locks before Admission's.
   GpuLocks& locks() { return locks_; }
 
-  // Whether the request has leave or the priority to take anything, or some job may lend.
-  bool MayMakeRoom(const LeaseRequest& request) const;
+  // Whether the request has leave or the priority to take from busy jobs.
+  bool MayDisturb(const LeaseRequest& request) const;
+  // Whether it has that, or some job may lend.
+  bool MayMakeRoom(const LeaseRequest& request) const {
+    return MayDisturb(request) || surveyor_->MayFindAny();
+  }
 
   // These two take nothing.
   Async<Survey> FindSources(std::string gpu, LeaseRequest request) const;
