@@ -103,6 +103,17 @@ def test_busy_jobs_take_turns(api, room, start_job):
         job.finish()
 
 
+def test_a_busy_sleeper_does_not_wake_into_less_than_it_had(api, room, start_job):
+    """Both would then grow, and wait for each other."""
+    step = "import time; loop = Repeating(lambda: (cache(4 * GIB), time.sleep(0.01)))"
+    first = start_job(f"{with_data(GIB)}; cache(4 * GIB); {step}", GPUKEEPER_ALLOW="suspend")
+    second = start_job(with_data(2560 * MIB) + BUSY, GPUKEEPER_ALLOW="suspend")
+    wait_until(lambda: api.waits() == [("WAKE", first.pid)])
+    assert second("loop.stop(); fits(2 * GIB)")
+    second.finish()
+    assert first("loop.stop(); holds(data)")
+
+
 def test_a_job_with_work_on_the_gpu_is_not_idle(api, machine, room, start_with):
     job = start_with(
         "torch", "import torch; x = torch.ones(GIB, device='cuda')", GPUKEEPER_ALLOW=BOTH

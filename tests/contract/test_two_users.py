@@ -4,6 +4,7 @@ import importlib.util
 import sys
 
 import pytest
+
 from support import GIB, wait_until
 from support.users import users_of
 

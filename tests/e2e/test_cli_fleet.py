@@ -82,7 +82,7 @@ def test_fit_lists_room_now_or_else_after_reclaiming(cli, nodes, fleet):
         job(f"{START}; cache(8 * GIB)")
         assert places(cli(f"{fleet} fit 8GiB")) == [("b", "1", "now")]
         both = places(cli(f"{fleet} fit 8GiB --with-reclaim"))
-        assert both == [("b", "1", "now"), ("c", "0", "after reclaiming 6.531 GiB")]
+        assert both == [("b", "1", "now"), ("c", "0", "after reclaiming 6.562 GiB")]
         nodes["b"][1].admin.CordonDevice(name="devices/1")
         (place,) = cli.json(f"{fleet} fit 8GiB")["nodes"]
         assert (place["name"], len(place["response"]["devices"])) == ("c", 1)

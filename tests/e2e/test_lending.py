@@ -177,6 +177,16 @@ def test_one_that_cannot_sleep_stays_awake_and_says_why(api, start_job):
     assert "managed memory" in event.message
 
 
+def test_a_suspension_that_fails_once_is_tried_again(api, machine, start_job):
+    start_job(with_data(3 * GIB), GPUKEEPER_ALLOW=BOTH)
+    other = start_job(GPUKEEPER_ALLOW=BOTH)
+    machine.fault(0, "checkpoint-fails")
+    other.send("fits(2 * GIB)")
+    wait_until(lambda: api.events("PROCESS_STAYS_AWAKE"))
+    machine.fault(0, "none")
+    assert other.receive()
+
+
 def test_one_that_the_host_cannot_take_stays_awake(simulate, start_daemon):
     machine = simulate("--gpus=1", "--memory=8192GiB")
     daemon = start_daemon(machine, *FLAGS).once_ready()

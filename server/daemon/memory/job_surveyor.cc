@@ -71,7 +71,8 @@ Async<JobFacts> JobSurveyor::Ask(std::shared_ptr<Agent> agent) const {
                .priority = PriorityOf(agent->key(), records_->journal()),
                .can_give = agent->allows(Permission::kReclaim),
                .can_sleep = CanSleep(agent->key()),
-               .turn_end = memo.turn_end.value_or(agent->connect_time() + options_.time_slice)};
+               .turn_end = memo.turn_end.value_or(agent->connect_time() + options_.time_slice),
+               .has_just_failed = HasJustFailed(agent->key())};
   // A call that has waited for room began long before it went on.
   const Clock::time_point active =
       std::max(activity.last_call.value_or(Clock::now()), memo.served_at);
@@ -131,8 +132,9 @@ Async<PreemptionSources::ReclaimSource> JobSurveyor::EstimateReclaim(
 }
 
 asio::awaitable<bool> JobSurveyor::Verify(std::string gpu, std::vector<ProcessKey> processes) {
-  std::erase_if(processes,
-                [this](const ProcessKey& process) { return MemoOf(process).is_verified; });
+  std::erase_if(processes, [this](const ProcessKey& process) {
+    return MemoOf(process).is_verified || HasJustFailed(process);
+  });
   const auto check = [this](const ProcessKey& process) {
     return suspender_->CheckSuspend(process);
   };
@@ -151,8 +153,12 @@ Async<> JobSurveyor::CheckStillIdle(ProcessKey process) const {
 
 bool JobSurveyor::CanSleep(const ProcessKey& process) const {
   const std::shared_ptr<Agent> agent = agents_->Find(process);
-  return agent && agent->allows(Permission::kSuspend) &&
-         Clock::now() >= MemoOf(process).failure_end;
+  constexpr int kMaxPassingFailures = 3;
+  const Memo memo = MemoOf(process);
+  const bool is_refused = HasJustFailed(process) && memo.failure &&
+                          (memo.failure->reason == Reason::kNotSuspendable ||
+                           memo.failures_in_a_row > kMaxPassingFailures);
+  return agent && agent->allows(Permission::kSuspend) && !is_refused;
 }
 
 std::string JobSurveyor::ExplainFailures(const MemorySnapshot& snapshot) const {
@@ -170,6 +176,10 @@ std::string JobSurveyor::ExplainFailures(const MemorySnapshot& snapshot) const {
 void JobSurveyor::NoteSuspension(const std::string& gpu, const ProcessKey& process,
                                  const Result<>& outcome, Clock::duration took) {
   Memo& memo = memos_[process];
+  // One that passes its dry run and fails its suspension must not count as cured by the next dry
+  // run.
+  if (!outcome || took > Clock::duration::zero())
+    memo.failures_in_a_row = outcome ? 0 : memo.failures_in_a_row + 1;
   memo.is_verified = outcome.has_value();
   memo.caches_end = std::min(memo.caches_end, Clock::now());
   if (outcome) return memo.failure.reset();

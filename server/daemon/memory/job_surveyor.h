@@ -51,11 +51,20 @@ class JobSurveyor {
   asio::awaitable<bool> Verify(std::string gpu, std::vector<ProcessKey> processes);
   Async<> CheckStillIdle(ProcessKey process) const;
 
-  // Whether it allows a suspension, and none has failed lately.
+  // Whether it allows a suspension, and none has lately been refused or kept failing.
   bool CanSleep(const ProcessKey& process) const;
+  // As in JobFacts and RoomWait.
+  bool HasJustFailed(const ProcessKey& process) const {
+    return Clock::now() < MemoOf(process).failure_end;
+  }
+  uint64_t FormerBytes(const ProcessKey& process) const { return MemoOf(process).former_bytes; }
+  void SetFormerBytes(const ProcessKey& process, uint64_t bytes) {
+    memos_[process].former_bytes = bytes;
+  }
   // Sentences on those of the GPU's processes that have failed lately.
   std::string ExplainFailures(const MemorySnapshot& snapshot) const;
 
+  // `took` is zero for a dry run.
   void NoteSuspension(const std::string& gpu, const ProcessKey& process, const Result<>& outcome,
                       Clock::duration took);
   // One that has given less than it said is not asked again until its next CUDA call, or for a
@@ -71,6 +80,8 @@ class JobSurveyor {
     bool is_verified = false;
     std::optional<Error> failure;
     Clock::time_point failure_end;
+    int failures_in_a_row = 0;
+    uint64_t former_bytes = 0;
     // The last estimate. It holds until `caches_end`, or a CUDA call after `caches_time`.
     PreemptionSources::ReclaimSource caches;
     Clock::time_point caches_time;

@@ -13,9 +13,11 @@ namespace {
 
 using Outcome = WaitVerdict::Kind;
 
-bool HasLease(const MemorySnapshot& snapshot, const ProcessKey& process) {
-  return std::ranges::any_of(
-      snapshot.leases, [&](const LeaseRecord& lease) { return lease.members.contains(process); });
+uint64_t LeasedBytes(const MemorySnapshot& snapshot, const ProcessKey& process) {
+  uint64_t bytes = 0;
+  for (const LeaseRecord& lease : snapshot.leases)
+    bytes += lease.members.contains(process) ? lease.size_bytes : 0;
+  return bytes;
 }
 
 bool MayBorrowFrom(const Demand& demand, int32_t priority) {
@@ -97,14 +99,23 @@ WaitVerdict Judge(const MemorySnapshot& snapshot, const LendingFacts& facts, con
   return verdict;
 }
 
-// A sleeper without a lease gets room for the restore's overhead too, if that can be had at all.
-WaitVerdict JudgeWithOverhead(const MemorySnapshot& snapshot, const LendingFacts& facts,
-                              const RoomWait& wait, Clock::time_point now, bool may_take_turn) {
-  if (wait.demand.kind == Demand::Kind::kWake && !HasLease(snapshot, wait.demand.process)) {
-    RoomWait ample = wait;
-    ample.demand.bytes = kRestoreOverhead;
-    WaitVerdict verdict = Judge(snapshot, facts, ample, now, may_take_turn);
-    if (verdict.kind != Outcome::kNoPlan) return verdict;
+// A sleeper gets room for its caches and for the restore's overhead too, if that can be had at all.
+// One that woke into less would grow beside a job that is growing, and each would wait for the
+// other.
+WaitVerdict JudgeAmply(const MemorySnapshot& snapshot, const LendingFacts& facts,
+                       const RoomWait& wait, Clock::time_point now, bool may_take_turn) {
+  const GpuProcess* sleeper = snapshot.Find(wait.demand.process);
+  if (wait.demand.kind == Demand::Kind::kWake && sleeper != nullptr) {
+    const uint64_t counted = std::max(sleeper->bytes, LeasedBytes(snapshot, wait.demand.process));
+    const uint64_t overhead = counted == sleeper->bytes ? kRestoreOverhead : 0;
+    for (const uint64_t more :
+         std::set{overhead + SaturatingSubtract(wait.former_bytes, counted), overhead} |
+             std::views::reverse) {
+      RoomWait ample = wait;
+      ample.demand.bytes = more;
+      WaitVerdict verdict = Judge(snapshot, facts, ample, now, may_take_turn);
+      if (verdict.kind != Outcome::kNoPlan || more == 0) return verdict;
+    }
   }
   return Judge(snapshot, facts, wait, now, may_take_turn);
 }
@@ -185,17 +196,21 @@ PreemptionSources FindLendingSources(const MemorySnapshot& snapshot, const Lendi
   std::erase_if(idle, [](const JobFacts& job) { return !job.idle_since; });
   std::ranges::stable_sort(idle, {}, &JobFacts::idle_since);
 
+  const auto may_suspend = [&](const JobFacts& job) {
+    return job.can_sleep && (!job.has_just_failed || now == Clock::time_point::max()) &&
+           MayBorrowFrom(demand, job.priority);
+  };
   PreemptionSources sources{.lenders = FindLenders(snapshot, facts, demand, idle)};
   for (const JobFacts& job : idle) {
     if (job.can_give && job.cached_bytes + job.pool_bytes > 0)
       sources.reclaimable.push_back({job.process, job.cached_bytes, job.pool_bytes, Cause::kIdle});
-    if (job.can_sleep && MayBorrowFrom(demand, job.priority))
+    if (may_suspend(job))
       sources.victims.push_back({job.process, job.cached_bytes, job.priority, Cause::kIdle});
   }
   for (const JobFacts& job : facts.jobs) {
-    if (job.idle_since || !job.can_sleep || !MayBorrowFrom(demand, job.priority)) continue;
+    if (job.idle_since || !may_suspend(job)) continue;
     const bool takes_turns = demand.is_owed || (demand.kind == Demand::Kind::kAllocation &&
-                                                !HasLease(snapshot, job.process));
+                                                LeasedBytes(snapshot, job.process) == 0);
     if (job.priority < demand.priority) {
       sources.lower.push_back({job.process, 0, job.priority, Cause::kPriority});
     } else if (takes_turns && job.turn_end <= now) {
@@ -218,7 +233,7 @@ std::vector<WaitVerdict> DecideWaits(const MemorySnapshot& snapshot, const Lendi
   bool may_pass = true;
   for (const RoomWait& wait : waits) {
     WaitVerdict& verdict =
-        verdicts.emplace_back(JudgeWithOverhead(snapshot, facts, wait, now, !is_turn_promised));
+        verdicts.emplace_back(JudgeAmply(snapshot, facts, wait, now, !is_turn_promised));
     const bool wakes = wait.demand.kind == Demand::Kind::kWake;
     if (!wakes) allocations.push_back(&verdict);
     // A job that runs is never held back for a sleeper, which may be waiting for it to go on.

@@ -28,6 +28,8 @@ struct JobFacts {
   uint64_t pool_bytes = 0;
   // Until then, only a higher priority can have it suspended while it is busy.
   Clock::time_point turn_end;
+  // Its suspension has just failed for a passing cause, so it counts only for later plans.
+  bool has_just_failed = false;
 };
 
 struct LendingFacts {
@@ -38,8 +40,8 @@ struct LendingFacts {
   std::set<std::string> vacant;
 };
 
-// What a demand may take without a caller's leave. docs/lending.md has the rules. Turns that end by
-// `now` count as ended.
+// What a demand may take without a caller's leave. docs/lending.md has the rules. The largest
+// `now` gives all that waiting can bring.
 PreemptionSources FindLendingSources(const MemorySnapshot& snapshot, const LendingFacts& facts,
                                      const Demand& demand, Clock::time_point now);
 
@@ -56,6 +58,8 @@ struct RoomWait {
   uint32_t times_passed = 0;
   // Until then it is not refused, since memory may be about to come free. It gets one such grace.
   std::optional<Clock::time_point> grace_end;
+  // For a sleeper that was busy: what it had with its caches, all of which it will use again.
+  uint64_t former_bytes = 0;
 };
 
 struct WaitVerdict {

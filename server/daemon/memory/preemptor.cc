@@ -110,7 +110,7 @@ Async<Preemptor::Survey> Preemptor::FindLenders(std::string gpu, Demand demand) 
                                         std::views::transform(&PreemptionSources::Victim::process) |
                                         std::ranges::to<std::vector>());
     std::erase_if(sources.victims,
-                  [this](const auto& victim) { return !surveyor_->CanSleep(victim.process); });
+                  [this](const auto& victim) { return surveyor_->HasJustFailed(victim.process); });
   }
   survey.notes = surveyor_->ExplainFailures(snapshot);
   const bool has_idle = std::ranges::any_of(facts.jobs, [&](const JobFacts& job) {
@@ -289,7 +289,9 @@ Async<uint64_t> Preemptor::Suspend(std::string gpu, const Demand& demand, Planne
                               Clock::now() - began);
   GK_CO_TRY(suspended);
   loans_->EndLoansOfSuspended(gpu);
-  co_return suspended->released_bytes + suspended->moved_bytes;
+  const uint64_t freed = suspended->released_bytes + suspended->moved_bytes;
+  surveyor_->SetFormerBytes(process, is_idle ? 0 : freed);
+  co_return freed;
 }
 
 Async<uint64_t> Preemptor::Reclaim(std::string gpu, PlannedStep planned) const {

@@ -146,6 +146,7 @@ asio::awaitable<std::vector<WaitVerdict>> WaitScheduler::Decide(std::string gpu,
     Demand& demand = entry->wait.demand;
     demand.priority = PriorityOf(demand.process, records_->journal());
     demand.can_sleep = entry->is_suspendable && surveyor_->CanSleep(demand.process);
+    entry->wait.former_bytes = surveyor_->FormerBytes(demand.process);
     if (waits_->IsOpen(*entry)) waits.push_back(entry->wait);
   }
   LendingFacts facts = co_await surveyor_->Survey(gpu, snapshot);
@@ -158,7 +159,10 @@ asio::awaitable<std::vector<WaitVerdict>> WaitScheduler::Decide(std::string gpu,
     }
     if (co_await surveyor_->Verify(gpu, victims | std::ranges::to<std::vector>()))
       co_return verdicts;
-    for (JobFacts& job : facts.jobs) job.can_sleep &= surveyor_->CanSleep(job.process);
+    for (JobFacts& job : facts.jobs) {
+      job.can_sleep = surveyor_->CanSleep(job.process);
+      job.has_just_failed = surveyor_->HasJustFailed(job.process);
+    }
   }
 }
 
@@ -209,7 +213,8 @@ void WaitScheduler::Tell(WaitTable::Entry& entry, const WaitVerdict& verdict,
 Async<> WaitScheduler::Serve(std::shared_ptr<WaitTable::Entry> entry, WaitVerdict verdict) {
   const Demand& demand = verdict.wait.demand;
   const Clock::time_point began = Clock::now();
-  const Cleanup kept = admission_->KeepRoom(entry->gpu, {entry->size_bytes, demand.process});
+  const Cleanup kept = admission_->KeepRoom(
+      entry->gpu, {entry->size_bytes + (entry->wakes() ? demand.bytes : 0), demand.process});
   const CheckWanted check_wanted = [this, entry]() -> Result<> {
     if (waits_->IsOpen(*entry)) return {};
     return Fail(Reason::kOutOfMemory, "The process that needed the room no longer waits.");
