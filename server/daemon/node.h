@@ -58,9 +58,8 @@ struct Node {
   SuspensionTable suspensions{loop, time,   records,
                               proc, agents, std::bind_front(&EventLog::AddSuspension, &events)};
   Recovery recovery{loop, time, inventory, launcher, proc, suspensions};
-  SuspendStep suspend_step{time,      records,     inventory,
-                           sampler,   launcher,    proc,
-                           processes, suspensions, options.count_reclaimed};
+  SuspendStep suspend_step{loop,     time, records,   inventory,   sampler,
+                           launcher, proc, processes, suspensions, options.count_reclaimed};
   ResumeStep resume_step{records, sampler, launcher, proc, suspensions, recovery, admission};
   Suspender suspender{loop, time,        records,      inventory,   sampler,
                       proc, suspensions, suspend_step, resume_step, recovery};
@@ -74,9 +73,8 @@ struct Node {
   LeaseLoans loans{time, records, admission, holds, leases, options.unclaimed_timeout, on_lending};
   JobSurveyor surveyor{loop,      records, inventory, agents,          processes,
                        suspender, waits,   loans,     options.lending, on_lending};
-  Preemptor preemptor{loop,      records,   agents,
-                      processes, admission, suspender,
-                      surveyor,  loans,     options.count_reclaimed,
+  Preemptor preemptor{loop,      records, agents,   processes, admission,
+                      suspender, waits,   surveyor, loans,     options.count_reclaimed,
                       on_lending};
   WaitScheduler wait_scheduler{loop,  records, proc,     admission, suspender,
                                waits, loans,   surveyor, preemptor, on_lending};

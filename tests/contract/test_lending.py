@@ -103,15 +103,26 @@ def test_busy_jobs_take_turns(api, room, start_job):
         job.finish()
 
 
-def test_a_busy_sleeper_does_not_wake_into_less_than_it_had(api, room, start_job):
-    """Both would then grow, and wait for each other."""
-    step = "import time; loop = Repeating(lambda: (cache(4 * GIB), time.sleep(0.01)))"
-    first = start_job(f"{with_data(GIB)}; cache(4 * GIB); {step}", GPUKEEPER_ALLOW="suspend")
-    second = start_job(with_data(2560 * MIB) + BUSY, GPUKEEPER_ALLOW="suspend")
-    wait_until(lambda: api.waits() == [("WAKE", first.pid)])
-    assert second("loop.stop(); fits(2 * GIB)")
+TRAINER = f"""{START}; import time
+cache(MIB)
+def step():
+    blocks = [get('cuMemAllocAsync', 44 * MIB, None) for _ in range(30)]
+    for block in blocks: call('cuMemFreeAsync', block, None)
+    call('cuStreamSynchronize', None)
+    time.sleep(0.02)
+for _ in range(70): data = filled(44 * MIB); time.sleep(0.003)
+step()
+"""
+
+
+def test_two_that_grow_in_small_steps_and_refill_their_caches_both_finish(api, room, start_job):
+    first = start_job(TRAINER, GPUKEEPER_ALLOW=BOTH)
+    first.send("for _ in range(250): step()\nholds(data)")
+    second = start_job(TRAINER, GPUKEEPER_ALLOW=BOTH)
+    assert second("for _ in range(150): step()\nholds(data)")
     second.finish()
-    assert first("loop.stop(); holds(data)")
+    assert first.receive()
+    assert "its turn was over" in api.loans()[0]
 
 
 def test_a_job_with_work_on_the_gpu_is_not_idle(api, machine, room, start_with):

@@ -22,6 +22,7 @@ using WaitClock = RoomRequest::Clock;
 
 // A daemon that is restarting is back by then.
 constexpr std::chrono::seconds kMaxSilence{5};
+constexpr std::chrono::milliseconds kMaxGapOfNews{1500};
 // Most memory that is taken from a hold comes back within this time, with no help.
 constexpr std::chrono::milliseconds kBriefWait{100};
 // The driver may refuse the last MiB that it shows as free, so each new request asks for this more.
@@ -66,7 +67,12 @@ bool AllocationWait::Pause(const std::optional<wire::AskForRoomT>& need, bool re
   const bool is_brief = repeats && need && need->is_leased && request_.age() < kBriefWait;
   if (need && !is_brief && (can_ask() || (lacks_daemon_ && !has_given_up_))) {
     if (!need->is_guaranteed && WaitClock::now() < no_waits_until.load()) return false;
-    return AwaitDaemon(*need, repeats);
+    // Otherwise it would take the caches of a job that is being suspended for it, which then waits
+    // too.
+    while (AwaitDaemon(*need, repeats)) {
+      if (need->is_leased || !is_with_daemon_) return true;
+    }
+    return false;
   }
   if (repeats) std::this_thread::sleep_for(kRoomPollPeriod);
   return repeats;
@@ -93,6 +99,8 @@ bool AllocationWait::AwaitDaemon(wire::AskForRoomT ask, bool repeats) {
   was_queued_ |= state == wire::RoomState::Queued;
   const bool is_silent = request_.silence() >= kMaxSilence;
   lacks_daemon_ = !state || is_silent;
+  is_with_daemon_ =
+      state && *state <= wire::RoomState::Queued && request_.silence() < kMaxGapOfNews;
   const bool is_over = (state == wire::RoomState::Queued || grants_ >= kMaxGrants) && max_wait &&
                        request_.age() >= *max_wait;
   if (state == wire::RoomState::Cancelled || ((is_over || is_silent) && !ask.is_guaranteed)) {

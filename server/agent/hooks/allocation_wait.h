@@ -29,6 +29,8 @@ class AllocationWait {
   std::optional<bool> can_sleep_;
   int grants_ = 0;
   bool is_granted_ = false;
+  // Whether a daemon that answers has the request, and will say when to try again.
+  bool is_with_daemon_ = false;
   bool was_queued_ = false;
   bool lacks_daemon_ = false;
   bool has_given_up_ = false;

@@ -136,8 +136,16 @@ Async<> SuspendStep::Lock(Attempt& attempt, uint64_t bytes) {
   const std::chrono::milliseconds timeout = attempt.options.lock_timeout;
   const wire::PrepareSuspendT prepare{.bytes = bytes,
                                       .timeout_ms = static_cast<uint32_t>(timeout.count())};
-  GK_CO_TRY(co_await attempt.candidate.agent->AskWithin<void>(
-      attempt.candidate.gpu, prepare, Clock::now() + Agent::kTimeout + timeout));
+  const SharedFuture<> prepared = Spawn(*loop_, [candidate = attempt.candidate, prepare, timeout] {
+    return candidate.agent->AskWithin<void>(candidate.gpu, prepare,
+                                            Clock::now() + Agent::kTimeout + timeout);
+  });
+  // The agent may be stuck behind an allocation of the job's, which waits for this work to end.
+  while (!prepared.done()) {
+    std::ignore = co_await prepared.Wait(Clock::now() + std::chrono::milliseconds(200));
+    if (!prepared.done()) GK_CO_TRY(attempt.check_wanted());
+  }
+  GK_CO_TRY(co_await prepared.Wait(kNoDeadline));
   GK_CO_TRY(co_await AwaitSaved());
   GK_CO_TRY(attempt.check_wanted());
   attempt.may_be_locked = true;
@@ -161,15 +169,28 @@ Async<uint64_t> SuspendStep::LockAtCheckedSize(Attempt& attempt) {
                  attempt.process.pid);
 }
 
+Async<uint64_t> SuspendStep::ReleaseCaches(const Attempt& attempt) const {
+  const Candidate& candidate = attempt.candidate;
+  if (attempt.options.keeps_caches && CheckHostCanTake(attempt.process, candidate.used_bytes)) {
+    const wire::PrepareSuspendT trial{.bytes = candidate.used_bytes, .dry_run = true};
+    const Result<> fits = co_await candidate.agent->AskWithin<void>(candidate.gpu, trial,
+                                                                    Clock::now() + Agent::kTimeout);
+    if (fits) co_return 0;
+    if (fits.error().reason != Reason::kNotSuspendable) co_return std::unexpected(fits.error());
+  }
+  GK_CO_ASSIGN(const Reclaimed caches,
+               co_await ReclaimAsDescribed(*processes_, candidate.agent, candidate.gpu,
+                                           ReclaimOptions::Release()));
+  count_reclaimed_(candidate.gpu, caches.released_bytes);
+  co_return caches.released_bytes;
+}
+
 Async<Suspended> SuspendStep::MoveToHost(Attempt& attempt) {
   const Candidate& candidate = attempt.candidate;
   // What is known to refuse it comes before its caches go.
   GK_CO_TRY(co_await AwaitSaved());
   GK_CO_TRY(co_await CheckPodCanTake(attempt, candidate.used_bytes - candidate.cached_bytes));
-  GK_CO_ASSIGN(const Reclaimed caches,
-               co_await ReclaimAsDescribed(*processes_, candidate.agent, candidate.gpu,
-                                           ReclaimOptions::Release()));
-  count_reclaimed_(candidate.gpu, caches.released_bytes);
+  GK_CO_ASSIGN(const uint64_t released_bytes, co_await ReleaseCaches(attempt));
   GK_CO_ASSIGN(const uint64_t bytes, co_await LockAtCheckedSize(attempt));
   // Only now, so that its size includes what it will take again.
   std::ignore = co_await candidate.agent->AskWithin<void>("", wire::ReleaseSpareT(),
@@ -179,7 +200,7 @@ Async<Suspended> SuspendStep::MoveToHost(Attempt& attempt) {
     suspension.state = SuspensionRecord::State::kSuspended;
     suspension.size_bytes = bytes;
   });
-  co_return Suspended{caches.released_bytes, bytes};
+  co_return Suspended{released_bytes, bytes};
 }
 
 Result<> SuspendStep::CheckHostCanTake(const ProcessKey& process, uint64_t bytes) const {

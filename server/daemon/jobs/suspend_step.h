@@ -27,6 +27,8 @@ struct SuspendOptions {
   std::string lease_id;
   // As in SuspensionRecord.
   bool asleep = false;
+  // Move its caches too if the host can take them, as for a busy job, which would fill them again.
+  bool keeps_caches = false;
   CheckWanted check_wanted = [] { return Result<>(); };
 };
 
@@ -41,10 +43,11 @@ Result<> CheckGpuIsSound(const Health& health, Reason refusal);
 // Checks that a running process can be suspended without harm, and moves its memory to the host.
 class SuspendStep {
  public:
-  SuspendStep(const TimeSource& time, Records& records, const Inventory& inventory,
+  SuspendStep(Loop& loop, const TimeSource& time, Records& records, const Inventory& inventory,
               const Sampler& sampler, Launcher& launcher, ProcReader& proc,
               const ProcessTable& processes, SuspensionTable& table, CountReclaimed count_reclaimed)
-      : time_(&time),
+      : loop_(&loop),
+        time_(&time),
         records_(&records),
         inventory_(&inventory),
         sampler_(&sampler),
@@ -86,10 +89,13 @@ class SuspendStep {
   Async<> AwaitSaved() const;
 
   Async<Suspended> MoveToHost(Attempt& attempt);
+  // Returns the bytes that were released.
+  Async<uint64_t> ReleaseCaches(const Attempt& attempt) const;
   Async<uint64_t> LockAtCheckedSize(Attempt& attempt);
   Async<> Lock(Attempt& attempt, uint64_t bytes);
   void SetFrozen(const Attempt& attempt, bool frozen, uint64_t bytes);
 
+  Loop* loop_;
   const TimeSource* time_;
   Records* records_;
   const Inventory* inventory_;

@@ -204,8 +204,8 @@ asio::awaitable<std::vector<PreemptionSources::Victim>> Preemptor::CheckVictims(
   std::vector<PreemptionSources::Victim> victims;
   for (const auto& [process, estimate] : std::views::zip(processes, estimates)) {
     if (estimate) {
-      victims.push_back(
-          {process, estimate->released_bytes, PriorityOf(process, records_->journal()), cause});
+      victims.push_back({process, cause == Cause::kAsked ? estimate->released_bytes : 0,
+                         PriorityOf(process, records_->journal()), cause});
     } else {
       Note(survey.notes, process, estimate.error());
     }
@@ -272,15 +272,18 @@ Async<uint64_t> Preemptor::Suspend(std::string gpu, const Demand& demand, Planne
   const auto was_called_off = std::make_shared<bool>(false);
   const auto check = [=, this] {
     const SuspensionRecord* suspension = records_->suspension(process);
-    const Result<> wanted = is_idle && suspension != nullptr && suspension->wanted
-                                ? Fail(Reason::kBusy, "It is no longer idle.")
-                                : check_wanted();
+    Result<> wanted = check_wanted();
+    if (is_idle && suspension != nullptr && suspension->wanted)
+      wanted = Fail(Reason::kBusy, "It is no longer idle.");
+    if (waits_->IsAllocating(process))
+      wanted = Fail(Reason::kBusy, "An allocation of its own waits for room.");
     *was_called_off = !wanted;
     return wanted;
   };
   // An idle job sleeps on when the lease has ended.
   const SuspendOptions options{.lease_id = is_idle ? "" : demand.lease.id,
                                .asleep = planned.cause != Cause::kAsked,
+                               .keeps_caches = planned.cause > Cause::kIdle,
                                .check_wanted = check};
   const Clock::time_point began = Clock::now();
   const Result<Suspended> suspended = co_await suspender_->Suspend(process, options, kNoDeadline);

@@ -28,14 +28,16 @@ class Preemptor {
   };
 
   Preemptor(Loop& loop, const Records& records, const Agents& agents, const ProcessTable& processes,
-            Admission& admission, Suspender& suspender, JobSurveyor& surveyor, LeaseLoans& loans,
-            CountReclaimed count_reclaimed, OnLendingNotice on_notice)
+            Admission& admission, Suspender& suspender, const WaitTable& waits,
+            JobSurveyor& surveyor, LeaseLoans& loans, CountReclaimed count_reclaimed,
+            OnLendingNotice on_notice)
       : loop_(&loop),
         records_(&records),
         agents_(&agents),
         processes_(&processes),
         admission_(&admission),
         suspender_(&suspender),
+        waits_(&waits),
         surveyor_(&surveyor),
         loans_(&loans),
         count_reclaimed_(std::move(count_reclaimed)),
@@ -85,6 +87,7 @@ class Preemptor {
   const ProcessTable* processes_;
   Admission* admission_;
   Suspender* suspender_;
+  const WaitTable* waits_;
   JobSurveyor* surveyor_;
   LeaseLoans* loans_;
   CountReclaimed count_reclaimed_;

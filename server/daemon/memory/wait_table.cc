@@ -45,9 +45,18 @@ Async<> WaitTable::Add(pid_t pid, wire::AskForRoomT ask, std::vector<OwnedFile>&
     co_return Fail(Reason::kInvalidArgument, "Its request for room has no socket.");
   const auto entry = std::make_shared<Entry>();
   entry->socket = std::move(files[0]);
+  const bool regrows = ask.has_lent;
   const Result<> described = co_await Describe(pid, std::move(ask), *entry);
   if (!described || entries_.count(entry->wait.demand.process) >= kMaxPerProcess) {
     Answer(*entry, wire::RoomState::Refused);
+  } else if (const SuspensionRecord* suspension = records_->suspension(entry->wait.demand.process);
+             regrows && suspension != nullptr &&
+             suspension->state == SuspensionRecord::State::kSuspending) {
+    // It fills the caches again that its suspension has just released, and is about to give them
+    // all.
+    Answer(*entry, wire::RoomState::Granted);
+  }
+  if (entry->state != wire::RoomState::Pending) {
     files[0] = std::move(entry->socket);
     co_return Result<>();
   }

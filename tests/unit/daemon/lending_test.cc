@@ -40,6 +40,8 @@ class DrivenGpu {
     // What its waiting allocation adds.
     uint64_t wanted = 0;
     int failures = 0;
+    // With the caches that it had when it was suspended while busy.
+    uint64_t former = 0;
     // Whether it has worked since it last woke.
     bool has_worked = true;
 
@@ -108,6 +110,7 @@ class DrivenGpu {
     demand.priority = job.priority;
     demand.can_sleep = job.sleeps;
     job.wait = {static_cast<uint64_t>(pid), demand, now, is_patient};
+    job.wait->former_bytes = job.former;
   }
 
   bool DecideOnce() {
@@ -200,6 +203,7 @@ class DrivenGpu {
     ++seen[std::array{"asked", "sleep", "displacement", "turn"}.at(
         std::to_underlying(planned.cause))];
     giver.is_asleep = true;
+    giver.former = is_idle ? 0 : giver.live + giver.cached;
     giver.cached = giver.lent = 0;
   }
 };
@@ -252,6 +256,17 @@ TEST(Lending, ThreeBusyJobsGetEqualTurns) {
     for (const auto& [pid, job] : gpu.jobs) awake[pid] += job.is_asleep ? 0 : 1;
   }
   EXPECT_EQ(awake, (std::map<pid_t, int>{{1, 300}, {2, 300}, {3, 300}}));
+}
+
+TEST(Lending, ABusySleeperDoesNotWakeIntoLessThanItHad) {
+  DrivenGpu gpu;
+  gpu.Add(1, {.live = 4 * kGiB, .cached = 8 * kGiB});
+  gpu.Add(2, {});
+  gpu.Allocate(2, 10 * kGiB);
+  WorkFor(gpu, 45, {1, 2});
+  EXPECT_TRUE(gpu.jobs[1].is_asleep);
+  WorkFor(gpu, 30, {1, 2});
+  EXPECT_FALSE(gpu.jobs[1].is_asleep);
 }
 
 TEST(Lending, OfTwoThatWaitForEachOtherTheLastFails) {
