@@ -27,6 +27,7 @@ PAGES = {
     "docs/fleet.md": ["AVAILABLE", " now"],
     "docs/health.md": ["passed", "fan is loud"],
     "docs/leases.md": ["Leased 8 GiB on GPU", "Deleted lease train."],
+    "docs/many-models.md": ["asleep", "by being suspended"],
     "docs/suspending.md": ["2 GiB of caches released", "is running."],
     "docs/monitoring.md": ["gpukeeper_device_memory_free_bytes{", "process-started"],
     "docs/security.md": ['"identity":"ann.ops.example","role":"admin"'],
@@ -140,7 +141,7 @@ def test_the_readmes_addresses_are_the_defaults(package):
 def test_the_calls_that_run_prints_work(shell):
     calls = [line for line in shell.log.splitlines() if line.startswith(("tools/", "dist/"))]
     results = [shell.paste(call) for call in calls]
-    assert "9.514 GiB" in results[0]
+    assert "9.546 GiB" in results[0]
     assert int(json.loads(results[4])["used_bytes"]) > 9 * 2**30
     assert "gpukeeper.v1.BufferService" in results[-1]
 

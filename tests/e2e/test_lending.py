@@ -232,6 +232,30 @@ def test_a_loan_outlasts_a_restart_and_comes_back_unasked(
     wait_until(lambda: daemon.admin.GetLease(name=lease.name).held_bytes > 3 * GIB)
 
 
+@pytest.mark.parametrize("leased", [False, True])
+def test_a_lender_that_allocates_just_after_a_restart_gets_its_memory(
+    api, daemon, machine, start_daemon, start_job, leased
+):
+    token = api.lease(4 * GIB).token if leased else ""
+    lender = start_job(f"{START}; cache(3 * GIB)", GPUKEEPER_LEASE=token, GPUKEEPER_ALLOW=BOTH)
+    await_idle(api, lender)
+    borrower = start_job(with_data(2 * GIB), GPUKEEPER_ALLOW=BOTH)
+    daemon.kill()
+    start_daemon(machine, *FLAGS, folder=daemon.folder)
+    assert lender("fits(2 * GIB + 512 * MIB)")
+    lender.finish()
+    assert borrower("holds(data)")
+
+
+def test_a_lender_takes_its_loan_back_to_allocate_beyond_its_lease(api, start_job):
+    token = api.lease(3 * GIB, limit=5 * GIB).token
+    lender = start_job(GPUKEEPER_LEASE=token, GPUKEEPER_ALLOW="reclaim")
+    await_idle(api, lender)
+    borrower = start_job(with_data(3 * GIB) + BUSY, GPUKEEPER_ALLOW="suspend")
+    assert lender("fits(3 * GIB)")
+    assert borrower("loop.stop(); holds(data)")
+
+
 def test_a_lease_grows_into_an_idle_cache(api, start_job):
     idle = start_job(f"{START}; cache(3 * GIB)", GPUKEEPER_ALLOW="reclaim")
     lease = api.lease(GIB)

@@ -64,6 +64,9 @@ bool AllocationWait::Pause(const std::optional<wire::AskForRoomT>& need, bool re
     request_.Withdraw();
     ++grants_;
   }
+  // A daemon that has just started may have refused it.
+  if (need && need->is_guaranteed && WaitClock::now() - gave_up_at_ >= std::chrono::seconds(1))
+    has_given_up_ = false;
   const bool is_brief = repeats && need && need->is_leased && request_.age() < kBriefWait;
   if (need && !is_brief && (can_ask() || (lacks_daemon_ && !has_given_up_))) {
     if (!need->is_guaranteed && WaitClock::now() < no_waits_until.load()) return false;
@@ -109,6 +112,7 @@ bool AllocationWait::AwaitDaemon(wire::AskForRoomT ask, bool repeats) {
   }
   has_given_up_ = state == wire::RoomState::Refused || (!state && !is_patient && !was_queued_);
   if (has_given_up_) {
+    gave_up_at_ = WaitClock::now();
     request_.Withdraw();
     // What a lease has lent may be free, which the next try finds out.
     return repeats || ask.is_leased;

@@ -34,6 +34,7 @@ class AllocationWait {
   bool was_queued_ = false;
   bool lacks_daemon_ = false;
   bool has_given_up_ = false;
+  RoomRequest::Clock::time_point gave_up_at_;
 };
 
 // Whether an allocation has been waiting for a while, and so holds the driver's lock. It waits out

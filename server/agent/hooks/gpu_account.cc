@@ -169,8 +169,9 @@ wire::AskForRoomT GpuAccount::NeedFor(uint64_t bytes) const {
     return {.is_leased = true,
             .is_guaranteed = std::ranges::all_of(leases_, &LeaseShare::IsGuaranteed)};
   const uint64_t spare = NeedsSpare(total) ? SpareMemory::kBytes - spare_.bytes() : 0;
-  return {.bytes = SaturatingAdd(
-              spare, std::min(bytes, SaturatingSubtract(total, Sum(&LeaseShare::SizeLeft)))),
+  const uint64_t promised = Sum(&LeaseShare::PromisedLeft);
+  return {.bytes = SaturatingAdd(spare, std::min(bytes, SaturatingSubtract(total, promised))),
+          .is_leased = promised > Sum(&LeaseShare::SizeLeft),
           .has_lent = total <= former_bytes_};
 }
 

@@ -73,6 +73,12 @@ Async<JobFacts> JobSurveyor::Ask(std::shared_ptr<Agent> agent) const {
                .can_sleep = CanSleep(agent->key()),
                .turn_end = memo.turn_end.value_or(agent->connect_time() + options_.time_slice),
                .has_just_failed = HasJustFailed(agent->key())};
+  job.has_borrowed =
+      memo.has_borrowed ||
+      std::ranges::any_of(records_->journal().leases | std::views::values,
+                          [&](const LeaseRecord& lease) {
+                            return lease.members.contains(job.process) && !lease.room_steps.empty();
+                          });
   // A call that has waited for room began long before it went on.
   const Clock::time_point active =
       std::max(activity.last_call.value_or(Clock::now()), memo.served_at);

@@ -70,6 +70,7 @@ class JobSurveyor {
   // One that has given less than it said is not asked again until its next CUDA call, or for a
   // while.
   void NoteReclaim(const ProcessKey& process, bool gave_less);
+  void NoteBorrowed(const ProcessKey& process) { memos_[process].has_borrowed = true; }
   // For a process that has been given room. `exchange` is how long jobs stood still for that.
   void NoteServed(const ProcessKey& process, bool begins_turn, Clock::duration exchange);
 
@@ -78,6 +79,7 @@ class JobSurveyor {
     std::optional<Clock::time_point> turn_end;
     Clock::time_point served_at;
     bool is_verified = false;
+    bool has_borrowed = false;
     std::optional<Error> failure;
     Clock::time_point failure_end;
     int failures_in_a_row = 0;

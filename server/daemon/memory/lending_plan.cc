@@ -13,6 +13,8 @@ namespace {
 
 using Outcome = WaitVerdict::Kind;
 
+constexpr std::chrono::minutes kMaxMutualWait{5};
+
 uint64_t LeasedBytes(const MemorySnapshot& snapshot, const ProcessKey& process) {
   uint64_t bytes = 0;
   for (const LeaseRecord& lease : snapshot.leases)
@@ -20,9 +22,10 @@ uint64_t LeasedBytes(const MemorySnapshot& snapshot, const ProcessKey& process) 
   return bytes;
 }
 
-bool MayBorrowFrom(const Demand& demand, int32_t priority) {
-  return priority < demand.priority ||
-         (priority == demand.priority && (demand.can_sleep || demand.is_owed));
+bool MayBorrowFrom(const Demand& demand, const JobFacts& job) {
+  const bool is_fair =
+      demand.can_sleep || demand.takes_back || (demand.is_owed && job.has_borrowed);
+  return job.priority < demand.priority || (job.priority == demand.priority && is_fair);
 }
 
 // A lender that waits for its memory cannot be suspended. So a lease lends only if the other
@@ -50,13 +53,16 @@ std::vector<PreemptionSources::Lender> FindLenders(const MemorySnapshot& snapsho
                                                    const std::vector<JobFacts>& idle) {
   std::vector<PreemptionSources::Lender> lenders;
   for (const LeaseRecord& lease : snapshot.leases) {
-    if (facts.vacant.contains(lease.id) && lease.priority <= demand.priority)
+    const bool may_borrow = demand.kind == Demand::Kind::kLease
+                                ? lease.priority <= demand.priority
+                                : MayBorrowFrom(demand, {.priority = lease.priority});
+    if (facts.vacant.contains(lease.id) && may_borrow)
       lenders.push_back({lease.id, lease.holder.process.value_or(ProcessKey())});
   }
   for (const JobFacts& job : idle) {
     for (const LeaseRecord& lease : snapshot.leases) {
       if (!lease.members.contains(job.process) || !facts.enforced.contains(lease.id) ||
-          !MayBorrowFrom(demand, job.priority) ||
+          !MayBorrowFrom(demand, job) ||
           std::ranges::contains(lenders, lease.id, &PreemptionSources::Lender::lease_id))
         continue;
       PreemptionSources::Lender lender{lease.id, job.process};
@@ -175,17 +181,31 @@ void RefuseImpatient(const MemorySnapshot& snapshot, const LendingFacts& facts,
   }
 }
 
-void BreakDeadlock(const MemorySnapshot& snapshot, const std::vector<WaitVerdict*>& allocations) {
+// They surely wait for each other if none would fit even without all other jobs. If others' memory
+// would do, they first wait a while for those to end.
+void BreakDeadlock(const MemorySnapshot& snapshot, const LendingFacts& facts,
+                   const std::vector<WaitVerdict*>& allocations, Clock::time_point now) {
   std::set<ProcessKey> waiting;
-  for (const WaitVerdict* verdict : allocations) waiting.insert(verdict->wait.demand.process);
-  if (waiting.size() < 2 || std::ranges::any_of(allocations, [&](const WaitVerdict* verdict) {
-        return verdict->kind != Outcome::kNoPlan ||
-               FitsBeside(snapshot, verdict->wait.demand, waiting);
-      }))
-    return;
-  const auto last = std::ranges::find_last(
-      allocations, false, [](const WaitVerdict* verdict) { return verdict->wait.is_guaranteed; });
-  (last.empty() ? allocations.back() : last.front())->kind = Outcome::kDeadlock;
+  Clock::time_point since = Clock::time_point::min();
+  for (const WaitVerdict* verdict : allocations) {
+    if (verdict->kind != Outcome::kNoPlan) return;
+    waiting.insert(verdict->wait.demand.process);
+    since = std::max(since, verdict->wait.since);
+  }
+  if (waiting.size() < 2) return;
+  // The last of those that are owed the least.
+  const auto last_first = allocations | std::views::reverse;
+  WaitVerdict* loser = *std::ranges::min_element(last_first, {}, [](const WaitVerdict* verdict) {
+    return std::pair(verdict->wait.is_guaranteed, verdict->wait.demand.is_owed);
+  });
+  const bool is_sure = std::ranges::none_of(allocations, [&](const WaitVerdict* verdict) {
+    return FitsBeside(snapshot, verdict->wait.demand, waiting);
+  });
+  const bool is_overdue = now >= since + kMaxMutualWait && !loser->wait.is_guaranteed &&
+                          std::ranges::any_of(allocations, [&](const WaitVerdict* verdict) {
+                            return WouldBeCuredBy(snapshot, facts, *verdict, waiting);
+                          });
+  if (is_sure || is_overdue) loser->kind = Outcome::kDeadlock;
 }
 
 }  // namespace
@@ -198,7 +218,7 @@ PreemptionSources FindLendingSources(const MemorySnapshot& snapshot, const Lendi
 
   const auto may_suspend = [&](const JobFacts& job) {
     return job.can_sleep && (!job.has_just_failed || now == Clock::time_point::max()) &&
-           MayBorrowFrom(demand, job.priority);
+           MayBorrowFrom(demand, job);
   };
   PreemptionSources sources{.lenders = FindLenders(snapshot, facts, demand, idle)};
   for (const JobFacts& job : idle) {
@@ -245,7 +265,7 @@ std::vector<WaitVerdict> DecideWaits(const MemorySnapshot& snapshot, const Lendi
     may_pass &= wait.times_passed < kMaxTimesPassed;
   }
   RefuseImpatient(snapshot, facts, allocations, now);
-  BreakDeadlock(snapshot, allocations);
+  BreakDeadlock(snapshot, facts, allocations, now);
   return verdicts;
 }
 

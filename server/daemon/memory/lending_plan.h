@@ -30,13 +30,15 @@ struct JobFacts {
   Clock::time_point turn_end;
   // Its suspension has just failed for a passing cause, so it counts only for later plans.
   bool has_just_failed = false;
+  // Whether room has been made for it, or for one of its leases.
+  bool has_borrowed = false;
 };
 
 struct LendingFacts {
   std::vector<JobFacts> jobs;
   // By id: leases whose gates would make their holders wait for what they have lent.
   std::set<std::string> enforced;
-  // By id: users' leases that have long been without a job. Anyone may borrow from these.
+  // By id: users' leases that have long been without a job. Any lease may borrow from these.
   std::set<std::string> vacant;
 };
 

@@ -49,8 +49,9 @@ uint64_t Lack(const MemorySnapshot& snapshot, const Demand& demand, const Victim
 PlannedStep Offer(const MemorySnapshot& snapshot, const PreemptionSources::ReclaimSource& source,
                   uint64_t lack) {
   const uint64_t most = snapshot.AboveLease(source.process);
-  const uint64_t trim = std::min({source.pool_bytes, most, lack + kPoolGrowthStep - 1}) /
-                        kPoolGrowthStep * kPoolGrowthStep;
+  const uint64_t wanted = RoundUp(lack, source.cause == Cause::kIdle ? kLoanStep : kPoolGrowthStep);
+  const uint64_t trim =
+      std::min({source.pool_bytes, most, wanted}) / kPoolGrowthStep * kPoolGrowthStep;
   const bool trims = trim >= lack || source.cached_bytes > most || source.cached_bytes < trim;
   return {{RoomStep::Kind::kReclaim, source.process, trims ? trim : source.cached_bytes},
           trims,

@@ -195,19 +195,25 @@ void WaitScheduler::Tell(WaitTable::Entry& entry, const WaitVerdict& verdict,
                              FormatBytes(shortfall), surveyor_->ExplainFailures(snapshot)));
       break;
     case kRefuse:
+      if (waits_->ListQueued(entry.gpu).size() > (entry.reason.empty() ? 0 : 1))
+        AnnounceFailure(entry,
+                        "no job can be made to give, and those that wait cannot be suspended");
       WaitTable::Answer(entry, wire::RoomState::Refused);
       break;
     case kDeadlock:
-      on_notice_(
-          {LendingNotice::Kind::kWaiting,
-           entry.gpu,
-           std::format("The allocation of process {} fails: all jobs that could free memory wait "
-                       "too, and it is the last of them.",
-                       entry.wait.demand.process.pid),
-           {.borrower = Loan::Party{entry.wait.demand.process}, .size_bytes = entry.size_bytes}});
+      AnnounceFailure(entry,
+                      "the jobs that could free memory wait too, and it is the last of them");
       WaitTable::Answer(entry, wire::RoomState::Cancelled);
       break;
   }
+}
+
+void WaitScheduler::AnnounceFailure(const WaitTable::Entry& entry, std::string_view why) const {
+  const ProcessKey& process = entry.wait.demand.process;
+  on_notice_({LendingNotice::Kind::kWaiting,
+              entry.gpu,
+              std::format("The allocation of process {} fails: {}.", process.pid, why),
+              {.borrower = Loan::Party{process}, .size_bytes = entry.size_bytes}});
 }
 
 Async<> WaitScheduler::Serve(std::shared_ptr<WaitTable::Entry> entry, WaitVerdict verdict) {
@@ -221,6 +227,7 @@ Async<> WaitScheduler::Serve(std::shared_ptr<WaitTable::Entry> entry, WaitVerdic
   };
   bool has_suspended = false;
   const auto note = [&](const RoomStep& step) {
+    surveyor_->NoteBorrowed(demand.process);
     has_suspended |= step.kind == RoomStep::Kind::kSuspend;
   };
   const Preemptor::Survey survey{verdict.sources};

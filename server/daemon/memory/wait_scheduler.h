@@ -3,6 +3,7 @@
 
 #include <memory>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "server/daemon/memory/admission.h"
@@ -37,6 +38,7 @@ class WaitScheduler {
   asio::awaitable<std::vector<WaitVerdict>> Decide(std::string gpu, const MemorySnapshot& snapshot,
                                                    const Entries& entries);
   void Tell(WaitTable::Entry& entry, const WaitVerdict& verdict, const MemorySnapshot& snapshot);
+  void AnnounceFailure(const WaitTable::Entry& entry, std::string_view why) const;
   Async<> Serve(std::shared_ptr<WaitTable::Entry> entry, WaitVerdict verdict);
   Async<> Wake(std::string gpu, ProcessKey process);
 

@@ -88,7 +88,9 @@ Async<> WaitTable::Describe(pid_t pid, wire::AskForRoomT ask, Entry& entry) {
     suspensions_->Change(process.key, [](SuspensionRecord& changed) { changed.wanted = true; });
     co_return Result<>();
   }
-  if (wait.since < start_time_) wait.grace_end = start_time_ + kReconnectTime;
+  const bool is_reconnecting =
+      Clock::now() < start_time_ + kReconnectTime && !agents_->Find(process.key);
+  if (wait.since < start_time_ || is_reconnecting) wait.grace_end = start_time_ + kReconnectTime;
   if (wait.grace_end < Clock::now() && !agents_->Find(process.key)) co_return FailWithNoAgent(pid);
   GK_CO_ASSIGN(entry.gpu, co_await inventory_->FindUuid(ask.gpu));
   wait.demand.kind = Demand::Kind::kAllocation;

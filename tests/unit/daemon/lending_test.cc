@@ -40,6 +40,7 @@ class DrivenGpu {
     // What its waiting allocation adds.
     uint64_t wanted = 0;
     int failures = 0;
+    bool has_borrowed = false;
     // With the caches that it had when it was suspended while busy.
     uint64_t former = 0;
     // Whether it has worked since it last woke.
@@ -137,7 +138,7 @@ class DrivenGpu {
       const auto idle_since =
           now - job.last_call >= kIdleAfter ? std::optional(job.last_call) : std::nullopt;
       facts.jobs.push_back({KeyFor(pid), job.priority, idle_since, job.gives, job.sleeps,
-                            job.cached, 0, job.turn_end});
+                            job.cached, 0, job.turn_end, false, job.has_borrowed});
     }
     snapshot.memory.free_bytes -= snapshot.memory.used_bytes;
     return Apply(DecideWaits(snapshot, facts, waits, now));
@@ -171,6 +172,7 @@ class DrivenGpu {
                             Available();
     EXPECT_EQ(fits, verdict.plan.empty()) << "Memory is taken only when it is needed.";
     for (const PlannedStep& planned : verdict.plan) Take(planned, job);
+    job.has_borrowed |= !verdict.plan.empty();
     if (job.is_asleep || std::ranges::any_of(verdict.plan, [](const PlannedStep& each) {
           return each.step.kind == RoomStep::Kind::kSuspend;
         }))
@@ -281,6 +283,30 @@ TEST(Lending, OfTwoThatWaitForEachOtherTheLastFails) {
     gpu.jobs.erase(2);
     gpu.Tick();
     EXPECT_EQ(gpu.jobs[1].live, 13 * kGiB);
+  }
+}
+
+TEST(Lending, TwoThatWaitForEachOtherBesideAThirdGiveItMinutesToEnd) {
+  DrivenGpu gpu;
+  for (const pid_t pid : {1, 2}) gpu.Add(pid, {.live = 7 * kGiB});
+  gpu.Add(3, {.live = 5 * kGiB, .gives = false, .sleeps = false});
+  for (const pid_t pid : {1, 2}) gpu.Allocate(pid, 2 * kGiB, /*is_patient=*/true);
+  WorkFor(gpu, 290, {3});
+  EXPECT_TRUE(gpu.seen.empty());
+  WorkFor(gpu, 20, {3});
+  EXPECT_EQ(gpu.jobs[2].failures, 1);
+  EXPECT_EQ(gpu.jobs[1].live, 9 * kGiB);
+}
+
+TEST(Lending, ALenderThatCannotSleepSuspendsOnlyABorrower) {
+  for (const bool has_borrowed : {false, true}) {
+    DrivenGpu gpu;
+    gpu.Add(1, {.live = 5 * kGiB, .sleeps = false});
+    gpu.Add(2, {.live = 14 * kGiB, .has_borrowed = has_borrowed});
+    gpu.Allocate(1, 4 * kGiB, /*is_patient=*/true);
+    gpu.jobs[1].wait->demand.is_owed = true;
+    WorkFor(gpu, 5, {});
+    EXPECT_EQ(gpu.jobs[2].is_asleep, has_borrowed);
   }
 }
 
