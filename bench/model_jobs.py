@@ -1,7 +1,7 @@
-"""A model server and a training job, on transformers with random weights. Neither knows of gpukeeper.
+"""A model server and a training job with random weights. Neither knows of gpukeeper.
 
-Usage: model_jobs.py serve SEED, or model_jobs.py train SEED STEPS. Each imports what it needs, prints a
-line, and reads one before it touches the GPU.
+Usage: model_jobs.py serve SEED, or model_jobs.py train SEED STEPS. Each imports what it needs,
+prints a line, and reads one before it touches the GPU.
 """
 
 import hashlib

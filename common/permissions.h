@@ -17,7 +17,8 @@ inline constexpr std::array<std::string_view, 4> kPermissionNames = {"synchroniz
                                                                      "reclaim", "suspend"};
 
 struct Permissions {
-  // Reads names with commas or spaces between them, in any case. "none" grants nothing.
+  // Reads names with commas or spaces between them, in any case. "none" grants nothing, and
+  // beside a permission it counts as unknown.
   static Permissions Parse(std::string_view text);
 
   std::set<Permission> granted;

@@ -81,7 +81,7 @@ void RunCommand::SetEnvironment(const std::vector<std::string>& command,
   if (command.empty()) throw CLI::RequiredError("COMMAND");
   const std::string allow = allow_.empty() ? ReadVariable(kAllow) : absl::StrJoin(allow_, ",");
   if (const Permissions parsed = Permissions::Parse(allow); !parsed.unknown.empty()) {
-    throw CLI::ValidationError(std::format("'{}' cannot be allowed. Give any of {}",
+    throw CLI::ValidationError(std::format("'{}' cannot be allowed. Give any of {}, or none alone",
                                            parsed.unknown[0],
                                            absl::StrJoin(kPermissionNames, ", ")));
   }

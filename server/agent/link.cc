@@ -74,10 +74,19 @@ Result<std::string> FindDaemon() {
 
 Answer RunRequest(WorkloadExecutor& executor, const std::string& socket,
                   const wire::RequestT& request) {
-  if (request.call.AsSyncLeases()) return Answered(JoinLeases(socket));
-  const Cleanup giving =
-      request.call.AsReclaim() || request.call.AsTrimPool() ? GiveCachesBack() : Cleanup();
-  return executor.Run(request);
+  try {
+    if (request.call.AsSyncLeases()) return Answered(JoinLeases(socket));
+    const Cleanup giving =
+        request.call.AsReclaim() || request.call.AsTrimPool() ? GiveCachesBack() : Cleanup();
+    return executor.Run(request);
+  } catch (const std::exception& thrown) {
+    return Fail(Reason::kInternal, "The agent failed: {}.", thrown.what());
+  }
+}
+
+Permissions PermissionsUnder(const wire::WelcomeT& welcome) {
+  return Permissions::Parse(Options::Get().sets_allow ? Options::Get().allow
+                                                      : welcome.default_allow);
 }
 
 }  // namespace
@@ -89,27 +98,21 @@ void KeepLink(const std::function<void()>& on_settled) {
       *new WorkloadExecutor(Permissions::Parse(Options::Get().allow));
   std::chrono::milliseconds pause = kFirstPause;
   std::string socket;
-  Service service{.hello = {.release = std::string(kVersion),
-                            .allow = Options::Get().allow,
-                            .lease_tokens = Options::Get().lease_tokens,
-                            .has_barrier = true,
-                            .takes_default_allow = !Options::Get().sets_allow},
-                  .run = [&](const wire::RequestT& request) -> Answer {
-                    try {
-                      return RunRequest(executor, socket, request);
-                    } catch (const std::exception& thrown) {
-                      return Fail(Reason::kInternal, "The agent failed: {}.", thrown.what());
-                    }
-                  },
-                  .on_welcome =
-                      [&](const wire::WelcomeT& welcome) {
-                        if (!Options::Get().sets_allow)
-                          executor.set_permissions(Permissions::Parse(welcome.default_allow));
-                        Log("Connected to the daemon.");
-                        pause = kFirstPause;
-                        on_settled();
-                      },
-                  .on_reply_lost = [](const wire::RequestT& request) { executor.Undo(request); }};
+  Service service{
+      .hello = {.release = std::string(kVersion),
+                .allow = Options::Get().allow,
+                .lease_tokens = Options::Get().lease_tokens,
+                .has_barrier = true,
+                .takes_default_allow = !Options::Get().sets_allow},
+      .run = [&](const wire::RequestT& request) { return RunRequest(executor, socket, request); },
+      .on_welcome =
+          [&](const wire::WelcomeT& welcome) {
+            executor.set_permissions(PermissionsUnder(welcome));
+            Log("Connected to the daemon.");
+            pause = kFirstPause;
+            on_settled();
+          },
+      .on_reply_lost = [](const wire::RequestT& request) { executor.Undo(request); }};
   std::string last_told;
   Result<> last_joined;
   bool is_first_try = true;

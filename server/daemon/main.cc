@@ -96,7 +96,7 @@ Result<> ReadNetworkFlags(DaemonOptions& options) {
 Result<> ReadLendingFlags(DaemonOptions& options) {
   const Permissions allowed = Permissions::Parse(absl::GetFlag(FLAGS_default_allow));
   if (!allowed.unknown.empty()) {
-    return Fail(Reason::kInvalidArgument, "--default_allow has {}. Give any of {}.",
+    return Fail(Reason::kInvalidArgument, "--default_allow has {}. Give any of {}, or none alone.",
                 Quoted(allowed.unknown[0]), absl::StrJoin(kPermissionNames, ", "));
   }
   options.default_allow =

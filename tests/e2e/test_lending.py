@@ -2,7 +2,7 @@
 
 import pytest
 
-from support import GIB, MIB, wait_until
+from support import GIB, wait_until
 from support.api import refused, steps_of
 from support.job import START, Job
 from support.lending import BOTH, BUSY, FLAGS, await_idle, with_data
@@ -92,7 +92,7 @@ def test_a_long_wait_shows_everywhere_and_holds_later_leases_back(api, daemon, c
 
 
 def test_a_cancelled_sleeper_stays_suspended_until_it_is_resumed(api, cli, sleeper):
-    assert "does not wait" in cli.run(f"cancel {sleeper.pid}").stderr.decode()
+    assert "lease delete" in cli.run(f"cancel {sleeper.pid}").stderr.decode()
     sleeper.send("holds(data)")
     wait_until(api.waits)
     assert "stays suspended" in cli(f"cancel {sleeper.pid}")
@@ -126,6 +126,12 @@ def test_an_allocation_waits_as_long_as_the_job_says(api, cli, start_job, ending
         assert "has failed" in cli(f"cancel {job.pid}")
     assert job.receive() == (ending == "room")
     wait_until(lambda: not api.waits())
+
+
+def test_none_beside_a_permission_is_refused(cli, api, start_job):
+    assert "none alone" in cli.fails("run --allow none,suspend -- true", 2)
+    job = start_job(GPUKEEPER_ALLOW="None suspend")
+    assert api.GetProcess(name=job.name).agent.allowed == []
 
 
 def test_a_bad_wait_is_named(start_job):
@@ -243,7 +249,6 @@ def test_a_lender_that_allocates_just_after_a_restart_gets_its_memory(
     daemon.kill()
     start_daemon(machine, *FLAGS, folder=daemon.folder)
     assert lender("fits(2 * GIB + 512 * MIB)")
-    lender.finish()
     assert borrower("holds(data)")
 
 

@@ -13,7 +13,7 @@ JOBS = 5
 
 
 class LendingWorld:
-    """Each job stays within its lease, or within what it had. So none may fail, or wait for good."""
+    """Each job stays within its lease or what it had, so none may fail or wait for good."""
 
     def __init__(self, seed, simulate, start_daemon, stack):
         self.random = random.Random(seed)

@@ -40,6 +40,26 @@ std::atomic<int> new_contexts = 0;
 bool IsSuspending() { return (barrier_flags & kBarrierClosed) != 0; }
 bool IsRestoring() { return is_checkpointed && IsSuspending(); }
 
+// These two need the accounts' mutex.
+// Whether the calling thread allocates for a reclaim, a checkpoint or a restore.
+bool IsForGiving() { return (IsSuspending() || Accounts::Get().is_reclaiming) && !IsJobsThread(); }
+
+Booking BookingAfter(const std::string& gpu, std::chrono::steady_clock::duration waited) {
+  Booking booking = Accounts::Get().BookingOf(gpu);
+  if (waited >= kMaxWaitForConfirmation) booking.unleased_bytes = UINT64_MAX;
+  return booking;
+}
+
+// Empty if the daemon cannot help.
+std::optional<wire::AskForRoomT> FindNeed(const std::string& gpu, const GpuAccount& account,
+                                          GpuAccount::Outcome outcome, uint64_t bytes) {
+  if (outcome == GpuAccount::Outcome::kOverLimit || outcome == GpuAccount::Outcome::kUnconfirmed)
+    return std::nullopt;
+  wire::AskForRoomT need = account.NeedFor(bytes);
+  need.gpu = gpu;
+  return need;
+}
+
 bool ShouldRepeat(GpuAccount::Outcome outcome, std::chrono::steady_clock::duration waited) {
   using enum GpuAccount::Outcome;
   return outcome == kShouldWait || (outcome == kMayWait && waited < kMaxWaitInBookedLease) ||
@@ -81,13 +101,11 @@ std::optional<int> AllocateMemory(const KernelRequest& request,
     }
     const auto now = std::chrono::steady_clock::now();
     const bool awaits_leases = now < accounts.awaits_leases_until.load();
-    Booking booking = wait.is_granted() ? Booking() : accounts.BookingOf(gpu->first);
-    if (now - began >= kMaxWaitForConfirmation) booking.unleased_bytes = UINT64_MAX;
     const GpuAccount::Outcome outcome = account.Allocate(
         {.device = *account.Find(asked.client, asked.parent),
          .piece = {asked.handle, bytes},
-         .booking = booking,
-         .is_exempt = (IsSuspending() || accounts.is_reclaiming) && !IsJobsThread(),
+         .booking = wait.is_granted() ? Booking() : BookingAfter(gpu->first, now - began),
+         .is_exempt = IsForGiving(),
          .can_ask = wait.can_ask(),
          .may_give = accounts.may_give,
          .send = send});
@@ -96,12 +114,7 @@ std::optional<int> AllocateMemory(const KernelRequest& request,
     const bool repeats = ShouldRepeat(outcome, now - began) || awaits_leases || IsRestoring();
     if (repeats && outcome >= GpuAccount::Outcome::kShouldWait && !std::exchange(has_waited, true))
       CountWait(account);
-    std::optional<wire::AskForRoomT> need;
-    if (outcome != GpuAccount::Outcome::kOverLimit &&
-        outcome != GpuAccount::Outcome::kUnconfirmed && !awaits_leases) {
-      need = account.NeedFor(bytes);
-      need->gpu = gpu->first;
-    }
+    const auto need = awaits_leases ? std::nullopt : FindNeed(gpu->first, account, outcome, bytes);
     lock.unlock();
     if (wait.Pause(need, repeats)) continue;
     allocation.status = kernel::kNoMemory;

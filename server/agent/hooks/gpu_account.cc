@@ -117,6 +117,23 @@ void GpuAccount::Use(const KernelDevice& wanted) {
   std::iter_swap(std::ranges::find(devices_, wanted), devices_.end() - 1);
 }
 
+std::optional<uint64_t> GpuAccount::ReleaseAndSend(const Allocation& allocation,
+                                                   uint64_t beyond_leases) {
+  const auto [handle, bytes] = allocation.piece;
+  const uint64_t held_before = HoldBytes();
+  Charge(SaturatingAdd(used_bytes_, bytes));
+  for (LeaseShare& lease : leases_) {
+    lease.Release(*device(), handle);
+    if (lease.Keeps(handle)) lease.Flush(*device());
+    if (lease.Keeps(handle)) lease.FreeKept(*device());
+  }
+  // A hold that was short of its target has released less than the allocation takes.
+  ReleaseMore(SaturatingSubtract(bytes - beyond_leases, held_before - HoldBytes()));
+  const std::optional<uint64_t> given = allocation.send();
+  // The driver never gives out the last few MiB that it shows as free.
+  return !given && beyond_leases == 0 && ReleaseMore(kUncountedBytes) ? allocation.send() : given;
+}
+
 GpuAccount::Outcome GpuAccount::Allocate(const Allocation& allocation) {
   const Change change(*this);
   const auto [handle, bytes] = allocation.piece;
@@ -131,26 +148,13 @@ GpuAccount::Outcome GpuAccount::Allocate(const Allocation& allocation) {
   const bool is_promised = total + DriverBytes() <= Sum(&LeaseShare::PromisedLeft);
   if (is_promised && total + DriverBytes() > size_left && allocation.can_ask) return Outcome::kLent;
   const uint64_t beyond_leases = std::min(bytes, SaturatingSubtract(total, size_left));
-  std::optional<uint64_t> given;
   may_give_ = allocation.may_give;
   const uint64_t lacking_spare = NeedsSpare(total) ? SpareMemory::kBytes - spare_.bytes() : 0;
   const Outcome room = CheckRoom(allocation, SaturatingAdd(beyond_leases, lacking_spare));
   if (room == Outcome::kBooked || room == Outcome::kUnconfirmed) return room;
-  if (room == Outcome::kDone) {
-    if (lacking_spare > 0) spare_.Fill(*device());
-    const uint64_t held_before = HoldBytes();
-    Charge(total);
-    for (LeaseShare& lease : leases_) {
-      lease.Release(*device(), handle);
-      if (lease.Keeps(handle)) lease.Flush(*device());
-      if (lease.Keeps(handle)) lease.FreeKept(*device());
-    }
-    // A hold that was short of its target has released less than the allocation takes.
-    ReleaseMore(SaturatingSubtract(bytes - beyond_leases, held_before - HoldBytes()));
-    given = allocation.send();
-    // The driver never gives out the last few MiB that it shows as free.
-    if (!given && beyond_leases == 0 && ReleaseMore(kUncountedBytes)) given = allocation.send();
-  }
+  if (room == Outcome::kDone && lacking_spare > 0) spare_.Fill(*device());
+  const std::optional<uint64_t> given =
+      room == Outcome::kDone ? ReleaseAndSend(allocation, beyond_leases) : std::nullopt;
   if (given > 0U) objects_[{allocation.device.client, handle}] = {allocation.device.device, *given};
   used_bytes_ += given.value_or(0);
   if (used_bytes_ >= former_bytes_) former_bytes_ = 0;

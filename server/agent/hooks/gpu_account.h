@@ -121,6 +121,8 @@ class GpuAccount {
   bool IsSetAside() const;
   // kDone if the kernel is worth asking.
   Outcome CheckRoom(const Allocation& allocation, uint64_t beyond_leases);
+  // Asks the kernel, once the holds have released their part. As Allocation::send.
+  std::optional<uint64_t> ReleaseAndSend(const Allocation& allocation, uint64_t beyond_leases);
   // Releases at least that much of the holds, whatever their targets. False if they are empty.
   bool ReleaseMore(uint64_t bytes);
   void Drop(std::list<LeaseShare>& leases) const;

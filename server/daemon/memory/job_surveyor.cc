@@ -188,7 +188,10 @@ void JobSurveyor::NoteSuspension(const std::string& gpu, const ProcessKey& proce
     memo.failures_in_a_row = outcome ? 0 : memo.failures_in_a_row + 1;
   memo.is_verified = outcome.has_value();
   memo.caches_end = std::min(memo.caches_end, Clock::now());
-  if (outcome) return memo.failure.reset();
+  if (outcome) {
+    memo.failure.reset();
+    return;
+  }
   const Error& error = outcome.error();
   const Clock::duration least =
       error.reason == Reason::kNotSuspendable ? kRefusalPause : std::chrono::seconds(1);

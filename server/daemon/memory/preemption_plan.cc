@@ -66,7 +66,7 @@ std::optional<PlannedStep> TakeCacheAboveLease(const MemorySnapshot& snapshot,
     return bytes >= lack ? std::pair(0, bytes) : std::pair(1, lack - bytes);
   });
   if (best == sources.reclaimable.end()) return std::nullopt;
-  const PlannedStep offer = Offer(snapshot, *best, lack);
+  PlannedStep offer = Offer(snapshot, *best, lack);
   if (offer.step.freed_bytes == 0) return std::nullopt;
   sources.reclaimable.erase(best);
   for (auto& lender : sources.lenders) {

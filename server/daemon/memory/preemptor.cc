@@ -118,10 +118,17 @@ Async<Preemptor::Survey> Preemptor::FindLenders(std::string gpu, Demand demand) 
   });
   if (has_idle && !demand.can_sleep)
     survey.notes += " Idle jobs lend more than caches only to a holder that allows suspend.";
+  for (const JobFacts& job : facts.jobs) {
+    if (job.idle_since && job.priority > demand.priority)
+      Note(survey.notes, job.process,
+           {.message = std::format("Its priority of {} is higher.", job.priority)});
+    if (!job.idle_since && job.priority == demand.priority && demand.can_sleep)
+      Note(survey.notes, job.process, {.message = "It is busy."});
+  }
   co_return survey;
 }
 
-Async<Preemptor::Survey> Preemptor::FindSourcesToGrow(LeaseRecord lease) const {
+Async<Preemptor::Survey> Preemptor::FindSourcesToGrow(const LeaseRecord& lease) const {
   const bool can_sleep = !lease.members.empty() &&
                          std::ranges::all_of(lease.members, [this](const ProcessKey& member) {
                            return surveyor_->CanSleep(member);

@@ -57,7 +57,7 @@ class Preemptor {
   // These two take nothing.
   Async<Survey> FindSources(std::string gpu, LeaseRequest request) const;
   // For the growth of a lease, which is given as it is to be.
-  Async<Survey> FindSourcesToGrow(LeaseRecord lease) const;
+  Async<Survey> FindSourcesToGrow(const LeaseRecord& lease) const;
 
   // It plans anew after each step, since a process may give more or less than it said. The room
   // must be reserved already, by a PENDING lease or by Admission::KeepRoom.

@@ -190,6 +190,8 @@ void WaitScheduler::Tell(WaitTable::Entry& entry, const WaitVerdict& verdict,
       entry.wait.grace_end = entry.wait.grace_end.value_or(Clock::now() + kGraceTime);
       [[fallthrough]];
     case kNoPlan:
+      // The daemon has just started, and jobs that could give may not have connected yet.
+      if (verdict.kind == kNoPlan && entry.wait.grace_end > Clock::now()) break;
       waits_->KeepWaiting(
           entry, std::format("It lacks {}, which no other job can be made to give.{}",
                              FormatBytes(shortfall), surveyor_->ExplainFailures(snapshot)));

@@ -27,9 +27,11 @@ constexpr uint64_t kLargestAllocation = uint64_t{1} << 50;
 void SendNews(const WaitTable::Entry& entry) {
   wire::RoomNewsT news{.state = entry.state};
   if (entry.state == wire::RoomState::Queued) {
-    news.note =
-        std::format("Waiting for {} of GPU memory. {} 'gpukeeper cancel {}' gives up.",
-                    FormatBytes(entry.size_bytes), entry.reason, entry.wait.demand.process.pid);
+    news.note = std::format("Waiting for {} of GPU memory. {}", FormatBytes(entry.size_bytes),
+                            entry.reason);
+    if (!entry.wakes())
+      news.note += std::format(" 'gpukeeper cancel {}' fails the allocation.",
+                               entry.wait.demand.process.pid);
   }
   std::ignore =
       wire::SendDatagram(entry.socket.descriptor, wire::Encode(std::move(news)), {}, MSG_DONTWAIT);
@@ -77,6 +79,9 @@ Async<> WaitTable::Describe(pid_t pid, wire::AskForRoomT ask, Entry& entry) {
       .id = ++last_id_,
       .demand = {.process = process.key, .priority = PriorityOf(process.key, records_->journal())},
       .since = Clock::now() - std::chrono::milliseconds(ask.waited_ms)};
+  const bool is_reconnecting =
+      Clock::now() < start_time_ + kReconnectTime && !agents_->Find(process.key);
+  if (wait.since < start_time_ || is_reconnecting) wait.grace_end = start_time_ + kReconnectTime;
   if (ask.wakes) {
     const SuspensionRecord* suspension = records_->suspension(process.key);
     if (suspension == nullptr) co_return Fail(Reason::kNotFound, "It is not suspended.");
@@ -88,9 +93,6 @@ Async<> WaitTable::Describe(pid_t pid, wire::AskForRoomT ask, Entry& entry) {
     suspensions_->Change(process.key, [](SuspensionRecord& changed) { changed.wanted = true; });
     co_return Result<>();
   }
-  const bool is_reconnecting =
-      Clock::now() < start_time_ + kReconnectTime && !agents_->Find(process.key);
-  if (wait.since < start_time_ || is_reconnecting) wait.grace_end = start_time_ + kReconnectTime;
   if (wait.grace_end < Clock::now() && !agents_->Find(process.key)) co_return FailWithNoAgent(pid);
   GK_CO_ASSIGN(entry.gpu, co_await inventory_->FindUuid(ask.gpu));
   wait.demand.kind = Demand::Kind::kAllocation;
@@ -194,7 +196,10 @@ Result<> WaitTable::Cancel(const ProcessKey& process, bool dry_run) {
   std::vector<std::shared_ptr<Entry>> its = List("");
   std::erase_if(its, [&](const auto& entry) { return entry->wait.demand.process != process; });
   if (its.empty())
-    return Fail(Reason::kNotFound, "Process {} does not wait for memory.", process.pid);
+    return Fail(Reason::kNotFound,
+                "No CUDA call of process {} waits for memory. For a lease in the queue, use "
+                "'gpukeeper lease delete'.",
+                process.pid);
   if (dry_run) return {};
   for (const std::shared_ptr<Entry>& entry : its) {
     Answer(*entry, wire::RoomState::Cancelled);
