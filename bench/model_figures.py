@@ -191,7 +191,8 @@ def measure_models() -> None:
     )
     row(figure, *fields, met=median(excess) <= 0.1)
     over = sum(each > 0.1 for each in excess)
-    row(f"  The most, and {over} were above the target", "", "", f"+{seconds(excess[-1])}")
+    figure = f"  The slowest, with {over} above the target"
+    row(figure, "", "", f"+{seconds(excess[-1])}", "<= +100 ms", met=over == 0)
     for name, other in (
         ("the driver's checkpoint and restore alone", alone.checkpoint_and_restore),
         ("a cold start", alone.cold_start),

@@ -164,6 +164,17 @@ def test_room_that_is_made_for_one_job_goes_to_no_other(api, machine, start_job)
     assert (waiter.receive(), rival.receive()) == (True, False)
 
 
+def test_a_restore_that_is_stuck_does_not_hold_up_other_waits(api, machine, start_job, sleeper):
+    other = start_job()
+    api.DeleteLease(name=sleeper.borrower.name)
+    machine.fault(0, "checkpoint-stalls")
+    sleeper.send("holds(data)")
+    wait_until(lambda: api.job_state(sleeper) == "RESUMING")
+    assert not other("fits(4 * GIB)")
+    machine.fault(0, "none")
+    assert sleeper.receive()
+
+
 def test_a_job_with_gpu_work_is_not_idle(api, machine, start_job):
     job = start_job(with_data(3 * GIB), GPUKEEPER_ALLOW=BOTH)
     await_idle(api, job)

@@ -70,6 +70,13 @@ void CountWait(const GpuAccount& account) {
   if (!account.leases().empty()) ++account.leases().back().ledger().data().waits;
 }
 
+// All GPUs share one set of handles. The caller has the accounts' mutex.
+void FreeHandleElsewhere(const GpuAccount& account, uint32_t handle) {
+  for (GpuAccount& other : Accounts::Get().gpus | std::views::values) {
+    if (&other != &account && other.Keeps(handle)) other.FlushFreed();
+  }
+}
+
 // Empty for a device that the gate does not know.
 std::optional<int> AllocateMemory(const KernelRequest& request,
                                   kernel::AllocateRequest& allocation) {
@@ -95,10 +102,7 @@ std::optional<int> AllocateMemory(const KernelRequest& request,
     auto* gpu = accounts.Find(asked.client, asked.parent);
     if (gpu == nullptr) return std::nullopt;
     GpuAccount& account = gpu->second;
-    // All GPUs share one set of handles.
-    for (GpuAccount& other : accounts.gpus | std::views::values) {
-      if (&other != &account && other.Keeps(asked.handle)) other.FlushFreed();
-    }
+    FreeHandleElsewhere(account, asked.handle);
     const auto now = std::chrono::steady_clock::now();
     const bool awaits_leases = now < accounts.awaits_leases_until.load();
     const GpuAccount::Outcome outcome = account.Allocate(

@@ -254,7 +254,12 @@ Async<> WaitScheduler::Serve(std::shared_ptr<WaitTable::Entry> entry, WaitVerdic
 Async<> WaitScheduler::Wake(std::string gpu, ProcessKey process) {
   const uint64_t bytes = records_->suspension(process)->size_bytes;
   const Clock::time_point began = Clock::now();
-  GK_CO_TRY(co_await suspender_->Resume(process, kNoDeadline));
+  // A restore waits if a program without the agent has taken its room. It then goes on by itself,
+  // so that the GPU's other waits are not held up.
+  const auto allowed = std::chrono::seconds(5 + bytes / kGiB);
+  const Result<> resumed = co_await suspender_->Resume(process, began + allowed);
+  if (!resumed && resumed.error().reason == Reason::kDeadlineExceeded) co_return Result<>();
+  GK_CO_TRY(resumed);
   on_notice_(
       {LendingNotice::Kind::kReturned,
        gpu,

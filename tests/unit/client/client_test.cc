@@ -87,7 +87,7 @@ TEST(Methods, AreNotRepeatedWhereThatWouldDoOrSaySomethingElse) {
 #undef CHECK_REPEAT
   for (const auto& [method, repeat] : repeats) {
     const bool once = testing::Value(
-        method, testing::MatchesRegex("(Clear|Delete|Reset|Trim|Prefetch|Probe|Reclaim).*"));
+        method, testing::MatchesRegex("(Cancel|Clear|Delete|Reset|Trim|Prefetch|Probe|Reclaim).*"));
     const std::string other = method.contains("Create") ? "IfNamed" : "Safe";
     EXPECT_EQ(repeat, once ? "Unsafe" : other) << method;
   }

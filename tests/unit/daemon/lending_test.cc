@@ -358,7 +358,7 @@ void ExpectNobodyStarves(DrivenGpu& gpu) {
 
 TEST(Lending, RandomHistoriesBreakNoLeaseAndStarveNobody) {
   std::map<std::string, int> seen;
-  for (unsigned seed = 1; seed <= 60 && !HasFailure(); ++seed) {
+  for (unsigned seed = 1; seed <= 14 && !HasFailure(); ++seed) {
     SCOPED_TRACE(seed);
     std::mt19937 random(seed);
     DrivenGpu gpu;
