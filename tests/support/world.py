@@ -175,7 +175,7 @@ class World:
             assert self.leases[acknowledged.name].token == acknowledged.token
         self.seen["crash"] += 1
 
-    def overbooked(self):
+    def overbooked(self, slack=0):
         """By the simulator's accounts, read first since meanwhile leases can only end."""
         gpus = self.machine.status()
         leases = self.live_leases()
@@ -188,13 +188,16 @@ class World:
                 # A suspended holder's lease books nothing.
                 if lease.device.endswith(gpu["uuid"]) and (not holder or used.get(holder.pid)):
                     owed += max(lease.size_bytes, used.pop(holder.pid) if holder else 0)
-            if owed + sum(used.get(job.pid, 0) for job in self.jobs) > 10 * GIB:
+            if owed + sum(used.get(job.pid, 0) for job in self.jobs) > 10 * GIB + slack:
                 return gpu, leases
         return None
 
     def check(self):
-        assert not self.overbooked()
-        listed = {lease.name: lease for lease in self.api.ListLeases().leases}
+        # A restore's hold is 32 MiB larger than its job, for as long as it lasts.
+        assert not self.overbooked(slack=32 * MIB)
+        wait_until(lambda: not self.overbooked())
+        # A create of the soak's tour may end after its caller has given up.
+        listed = {x.name: x for x in self.api.ListLeases().leases if "tour" not in x.name}
         live = {name for name, lease in listed.items() if enum_name(lease, "state") != "FAILED"}
         for name in self.leases.keys() - live:
             assert name not in listed, listed[name].error.message
