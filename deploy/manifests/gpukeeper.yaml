@@ -18,9 +18,9 @@ metadata:
   name: gpukeeper
   namespace: gpukeeper
   labels:
-    app.kubernetes.io/name: gpukeeper
     app.kubernetes.io/component: daemon
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/name: gpukeeper
+    app.kubernetes.io/version: 0.1.0
 spec:
   podSelector:
     matchLabels:
@@ -44,9 +44,9 @@ metadata:
   name: gpukeeper-policy
   namespace: gpukeeper
   labels:
-    app.kubernetes.io/name: gpukeeper
     app.kubernetes.io/component: daemon
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/name: gpukeeper
+    app.kubernetes.io/version: 0.1.0
 data:
   policy: |
     admin admin.gpukeeper
@@ -59,9 +59,9 @@ metadata:
   name: gpukeeper
   namespace: gpukeeper
   labels:
-    app.kubernetes.io/name: gpukeeper
     app.kubernetes.io/component: daemon
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/name: gpukeeper
+    app.kubernetes.io/version: 0.1.0
 spec:
   # A caller needs one node, not any node, and needs a failing one most.
   clusterIP: None
@@ -79,9 +79,9 @@ metadata:
   name: gpukeeper
   namespace: gpukeeper
   labels:
-    app.kubernetes.io/name: gpukeeper
     app.kubernetes.io/component: daemon
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/name: gpukeeper
+    app.kubernetes.io/version: 0.1.0
 spec:
   selector:
     matchLabels:
@@ -106,9 +106,9 @@ spec:
       # The driver names processes by the host's pids.
       hostPID: true
       automountServiceAccountToken: false
-      enableServiceLinks: false
       # The daemon stops at once, unless a suspension or a resumption must end its step.
       terminationGracePeriodSeconds: 300
+      enableServiceLinks: false
       priorityClassName: "gpukeeper"
       runtimeClassName: "nvidia"
       tolerations:
@@ -143,10 +143,10 @@ spec:
                     operator: NotIn
                     values: [paused-for-driver-upgrade, paused-for-mig-change]
       securityContext:
-        # The kubelet makes the host's folders root's.
-        runAsUser: 0
         runAsGroup: 0
-        seccompProfile: {type: RuntimeDefault}
+        runAsUser: 0
+        seccompProfile:
+          type: RuntimeDefault
       initContainers:
         - name: install-agent
           image: "gpukeeper:0.1.0"
@@ -172,12 +172,14 @@ spec:
             - --http_listen=:9471
             - --tls_dir=/etc/gpukeeper/tls
             - --policy=/etc/gpukeeper/policy/policy
+            # A container gets the driver's files only when it starts, so one without them must restart.
+            - --healthz_needs_driver
           env:
             - name: NODE_NAME
               valueFrom:
                 fieldRef: {fieldPath: spec.nodeName}
             # Every GPU, without taking one from the device plugin.
-            - {name: NVIDIA_VISIBLE_DEVICES, value: all}
+            - {name: NVIDIA_VISIBLE_DEVICES, value: "all"}
             - {name: NVIDIA_DRIVER_CAPABILITIES, value: "compute,utility"}
           ports:
             - {name: grpc, containerPort: 9470}
@@ -198,9 +200,14 @@ spec:
               memory: 96Mi
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext:
-            readOnlyRootFilesystem: true
             allowPrivilegeEscalation: false
-            capabilities: {drop: [ALL], add: [SYS_PTRACE, DAC_OVERRIDE]}
+            capabilities:
+              add:
+              - SYS_PTRACE
+              - DAC_OVERRIDE
+              drop:
+              - ALL
+            readOnlyRootFilesystem: true
           volumeMounts:
             - {name: runtime, mountPath: /run/gpukeeper}
             - {name: state, mountPath: /var/lib/gpukeeper}
@@ -228,9 +235,9 @@ metadata:
   name: gpukeeper-ca
   namespace: gpukeeper
   labels:
-    app.kubernetes.io/name: gpukeeper
     app.kubernetes.io/component: daemon
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/name: gpukeeper
+    app.kubernetes.io/version: 0.1.0
 spec:
   isCA: true
   commonName: gpukeeper authority
@@ -246,9 +253,9 @@ metadata:
   name: gpukeeper-admin
   namespace: gpukeeper
   labels:
-    app.kubernetes.io/name: gpukeeper
     app.kubernetes.io/component: daemon
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/name: gpukeeper
+    app.kubernetes.io/version: 0.1.0
 spec:
   commonName: admin.gpukeeper
   dnsNames: [admin.gpukeeper]
@@ -266,9 +273,9 @@ metadata:
   name: gpukeeper-scheduler
   namespace: gpukeeper
   labels:
-    app.kubernetes.io/name: gpukeeper
     app.kubernetes.io/component: daemon
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/name: gpukeeper
+    app.kubernetes.io/version: 0.1.0
 spec:
   commonName: scheduler.gpukeeper
   dnsNames: [scheduler.gpukeeper]
@@ -286,9 +293,9 @@ metadata:
   name: gpukeeper-server
   namespace: gpukeeper
   labels:
-    app.kubernetes.io/name: gpukeeper
     app.kubernetes.io/component: daemon
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/name: gpukeeper
+    app.kubernetes.io/version: 0.1.0
 spec:
   commonName: gpukeeper
   dnsNames: [gpukeeper]
@@ -306,9 +313,9 @@ metadata:
   name: gpukeeper-viewer
   namespace: gpukeeper
   labels:
-    app.kubernetes.io/name: gpukeeper
     app.kubernetes.io/component: daemon
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/name: gpukeeper
+    app.kubernetes.io/version: 0.1.0
 spec:
   commonName: viewer.gpukeeper
   dnsNames: [viewer.gpukeeper]
@@ -326,9 +333,9 @@ metadata:
   name: gpukeeper-self-signed
   namespace: gpukeeper
   labels:
-    app.kubernetes.io/name: gpukeeper
     app.kubernetes.io/component: daemon
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/name: gpukeeper
+    app.kubernetes.io/version: 0.1.0
 spec:
   selfSigned: {}
 ---
@@ -338,8 +345,8 @@ metadata:
   name: gpukeeper-ca
   namespace: gpukeeper
   labels:
-    app.kubernetes.io/name: gpukeeper
     app.kubernetes.io/component: daemon
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/name: gpukeeper
+    app.kubernetes.io/version: 0.1.0
 spec:
   ca: {secretName: gpukeeper-ca}

@@ -1,7 +1,6 @@
 """The chart and the plain manifests, against Kubernetes' own API server."""
 
 import base64
-import json
 import re
 
 import pytest
@@ -9,7 +8,8 @@ import yaml
 from cryptography import x509
 
 from support import wait_until
-from support.cluster import CHART, Cluster, helm, render
+from support.chart import NVIDIA_RUNTIME, control_plane, daemon_pods, plain
+from support.cluster import CHART, helm, render
 from support.job import START, Job
 from support.machine import output_of
 from support.pod import CHART_CAPABILITIES
@@ -25,8 +25,14 @@ EVERYTHING = {
     "resources": {"limits": {"memory": "4Gi"}},
     "maxUnavailable": 2,
     "mig": {"enabled": True},
-    "scheduler": {"enabled": True, "image": "kube-scheduler:1"},
+    "scheduler": {"enabled": True, "image": "kube-scheduler:1", "cdiKind": "nvidia.com/gpu"},
     "extraArgs": ["--max_contexts_per_device=0"],
+    "extraEnv": [{"name": "TZ", "value": "UTC"}],
+    "extraVolumes": [{"name": "quotas", "configMap": {"name": "quotas"}}],
+    "extraVolumeMounts": [{"name": "quotas", "mountPath": "/etc/quotas"}],
+    "securityContext": {"appArmorProfile": {"type": "Unconfined"}},
+    "podSecurityContext": {"seLinuxOptions": {"type": "spc_t"}},
+    "uninstall": {"resumeJobs": True},
     "podLabels": {"team": "infra"},
     "podAnnotations": {"team": "infra"},
     "serviceMonitor": {"enabled": True, "labels": {"release": "prometheus"}},
@@ -61,25 +67,16 @@ def stand_in_definition(group, kind):
     }
 
 
-def plain(kind, name, version="v1", labels=None, **rest):
-    metadata = {"name": name, "labels": labels or {}}
-    return {"apiVersion": version, "kind": kind, "metadata": metadata, **rest}
-
-
 @pytest.fixture(scope="module")
 def cluster(new_folder):
-    with Cluster(new_folder()) as cluster:
-        cluster.start()
+    with control_plane(new_folder()) as cluster:
         cluster.apply(
-            yaml.safe_load((ROOT / "deploy/manifests/namespace.yaml").read_text()),
-            plain("RuntimeClass", "nvidia", "node.k8s.io/v1", handler="nvidia"),
+            NVIDIA_RUNTIME,
             *(stand_in_definition("cert-manager.io", kind) for kind in ("Issuer", "Certificate")),
             stand_in_definition("monitoring.coreos.com", "ServiceMonitor"),
             stand_in_definition("monitoring.coreos.com", "PrometheusRule"),
         )
         cluster.kubectl("wait", "--for=condition=Established", "crd", "--all")
-        flags = ["--kubeconfig=kubeconfig", "--leader-elect=false", "--secure-port=0"]
-        cluster.run("kube-controller-manager", *flags, "--controllers=daemonset,garbagecollector")
         yield cluster
 
 
@@ -87,7 +84,7 @@ def cluster(new_folder):
 def installed(cluster):
     cluster.helm("install", "gpukeeper", CHART)
     yield cluster
-    cluster.helm("uninstall", "gpukeeper")
+    cluster.helm("uninstall", "gpukeeper", "--no-hooks")
 
 
 @pytest.mark.parametrize("values", [None, EVERYTHING, NOTHING, OWN_ISSUER])
@@ -132,6 +129,9 @@ def test_the_plain_manifests_are_up_to_date(package):
         ({"policy": {"viewer": ["a.example"]}, "serviceMonitor": {"enabled": True}}, "scrapes as"),
         ({"extraArgs": ["--listen=:1"]}, "rely on"),
         ({"maxUnavailable": 0}, "maxUnavailable"),
+        ({"extraEnv": [{"name": "NVIDIA_VISIBLE_DEVICES", "value": "0"}]}, "driver.visibleDevices"),
+        ({"scheduler": {"cdiKind": "nvidia.com/gpu=all"}}, "cdiKind"),
+        ({"policy": {"scheduler": []}, "uninstall": {"resumeJobs": True}}, "resumeJobs=false"),
     ],
 )
 def test_a_bad_value_is_refused(tmp_path, values, saying):
@@ -155,19 +155,7 @@ def test_an_upgrade_renews_the_certificates_under_the_same_authority(installed):
 
 def test_pods_go_to_gpu_nodes_preempt_nothing_and_step_aside_for_a_driver_upgrade(installed):
     def nodes_with_pods():
-        """Also does the scheduler's and the kubelet's parts."""
-        nodes = set()
-        for pod in installed.get("pods")["items"]:
-            name = pod["metadata"]["name"]
-            node = re.search(r"node-\w+", json.dumps(pod["spec"]["affinity"]))[0]
-            if "nodeName" not in pod["spec"]:
-                binding = plain("Binding", name, target={"name": node})
-                installed.attempt("create", "--namespace=gpukeeper", "-f-", objects=[binding])
-            elif "deletionTimestamp" in pod["metadata"]:
-                installed.kubectl("delete", "--namespace=gpukeeper", "--force", "pod", name)
-            else:
-                nodes.add(node)
-        return nodes
+        return daemon_pods(installed).keys()
 
     taints = [{"key": "nvidia.com/gpu", "value": "present", "effect": "NoSchedule"}]
     installed.apply(
@@ -258,6 +246,10 @@ def test_the_device_alert_is_for_failing_gpus_that_nobody_has_cordoned(
         ({}, CHART_CAPABILITIES),
         ({"suspend": {"enabled": False}}, []),
         ({"suspend": {"enabled": False}, "mig": {"enabled": True}}, ["SYS_ADMIN"]),
+        (
+            {"securityContext": {"capabilities": {"add": ["SYS_ADMIN", "SYS_PTRACE"]}}},
+            [*CHART_CAPABILITIES, "SYS_ADMIN"],
+        ),
     ],
 )
 def test_the_daemon_has_just_the_capabilities_for_what_is_on(tmp_path, values, added):

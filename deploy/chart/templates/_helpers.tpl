@@ -17,8 +17,7 @@ metadata:
   name: {{ index . 1 }}
   namespace: {{ $root.Release.Namespace }}
   labels:
-    {{- include "gpukeeper.labels" $root | nindent 4 }}
-    {{- with first (slice . 2) }}{{ toYaml . | nindent 4 }}{{ end }}
+    {{- merge (include "gpukeeper.labels" $root | fromYaml) (first (slice . 2) | default dict) | toYaml | nindent 4 }}
 {{- end }}
 
 {{/* The DNS name in each certificate, by the middle of its Secret's name. */}}
@@ -32,7 +31,32 @@ extender: extender.gpukeeper
 {{- end }}
 {{- end }}
 
-{{- define "gpukeeper.image" -}}
-image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
-imagePullPolicy: {{ .Values.image.pullPolicy }}
+{{/* What every pod's spec has. */}}
+{{- define "gpukeeper.commonPod" -}}
+enableServiceLinks: false
+priorityClassName: {{ .Values.priorityClassName | default "gpukeeper" | quote }}
+{{- with include "gpukeeper.pullSecrets" . }}
+imagePullSecrets:
+  {{- . | nindent 2 }}
+{{- end }}
+{{- end }}
+
+{{/* For a pod that needs nothing of the host, and may run on any node that the image fits. */}}
+{{- define "gpukeeper.restrictedPod" -}}
+nodeSelector: {kubernetes.io/os: linux, kubernetes.io/arch: amd64}
+securityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  fsGroup: 65532
+  seccompProfile: {type: RuntimeDefault}
+{{- end }}
+
+{{/* For a container that needs no privilege. */}}
+{{- define "gpukeeper.restrictedContainer" -}}
+terminationMessagePolicy: FallbackToLogsOnError
+securityContext:
+  readOnlyRootFilesystem: true
+  allowPrivilegeEscalation: false
+  capabilities: {drop: [ALL]}
 {{- end }}

@@ -14,11 +14,7 @@ metadata:
 {{- define "gpukeeper.schedulerContainer" -}}
 resources:
   {{- toYaml .Values.scheduler.resources | nindent 2 }}
-terminationMessagePolicy: FallbackToLogsOnError
-securityContext:
-  readOnlyRootFilesystem: true
-  allowPrivilegeEscalation: false
-  capabilities: {drop: [ALL]}
+{{ include "gpukeeper.restrictedContainer" . }}
 {{- end }}
 
 {{- define "gpukeeper.schedulerConfig" -}}

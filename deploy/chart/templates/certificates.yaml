@@ -1,3 +1,4 @@
+{{- include "gpukeeper.normalizeValues" . }}
 {{- if and .Values.tls.issuerRef (ne .Values.tls.source "cert-manager") }}
 {{- fail "tls.issuerRef needs tls.source=cert-manager." }}
 {{- end }}

@@ -1,3 +1,4 @@
+{{- include "gpukeeper.normalizeValues" . }}
 apiVersion: apps/v1
 kind: DaemonSet
 {{ include "gpukeeper.metadata" (list $ "gpukeeper") }}
@@ -15,26 +16,19 @@ spec:
   template:
     metadata:
       labels:
-        {{- merge (include "gpukeeper.labels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
+        {{- merge (include "gpukeeper.labels" . | fromYaml) (.Values.podLabels | default dict) | toYaml | nindent 8 }}
       annotations:
-        kubectl.kubernetes.io/default-container: gpukeeperd
-        {{- with .Values.podAnnotations }}{{ toYaml . | nindent 8 }}{{ end }}
+        {{- $annotations := dict "kubectl.kubernetes.io/default-container" "gpukeeperd" }}
+        {{- mergeOverwrite $annotations (.Values.podAnnotations | default dict) | toYaml | nindent 8 }}
     spec:
       # The driver names processes by the host's pids.
       hostPID: true
       automountServiceAccountToken: false
-      enableServiceLinks: false
       # The daemon stops at once, unless a suspension or a resumption must end its step.
       terminationGracePeriodSeconds: 300
-      priorityClassName: {{ .Values.priorityClassName | default "gpukeeper" | quote }}
+      {{- include "gpukeeper.commonPod" . | nindent 6 }}
       {{- with .Values.runtimeClassName }}
       runtimeClassName: {{ quote . }}
-      {{- end }}
-      {{- with .Values.image.pullSecrets }}
-      imagePullSecrets:
-        {{- range . }}
-        - name: {{ quote . }}
-        {{- end }}
       {{- end }}
       {{- with .Values.nodeSelector }}
       nodeSelector:
@@ -51,7 +45,11 @@ spec:
             nodeSelectorTerms:
               {{- range $key, $value := .Values.gpuNodeLabels }}
               - matchExpressions:
+                  {{- if eq $value "*" }}
+                  - {key: {{ quote $key }}, operator: Exists}
+                  {{- else }}
                   - {key: {{ quote $key }}, operator: In, values: [{{ quote $value }}]}
+                  {{- end }}
                   {{- range list "client" "container-toolkit" "dcgm-exporter" }}
                   - key: nvidia.com/gpu.deploy.{{ . }}
                     operator: NotIn
@@ -59,10 +57,7 @@ spec:
                   {{- end }}
               {{- end }}
       securityContext:
-        # The kubelet makes the host's folders root's.
-        runAsUser: 0
-        runAsGroup: 0
-        seccompProfile: {type: RuntimeDefault}
+        {{- include "gpukeeper.daemonPodSecurityContext" . | nindent 8 }}
       {{- if .Values.agent.install }}
       initContainers:
         - name: install-agent
@@ -70,11 +65,7 @@ spec:
           command: [gpukeeper, install-agent, /host/agent]
           resources:
             {{- toYaml .Values.resources | nindent 12 }}
-          terminationMessagePolicy: FallbackToLogsOnError
-          securityContext:
-            readOnlyRootFilesystem: true
-            allowPrivilegeEscalation: false
-            capabilities: {drop: [ALL]}
+          {{- include "gpukeeper.restrictedContainer" . | nindent 10 }}
           volumeMounts:
             - {name: agent, mountPath: /host/agent}
       {{- end }}
@@ -86,6 +77,8 @@ spec:
             - --http_listen=:9471
             - --tls_dir=/etc/gpukeeper/tls
             - --policy=/etc/gpukeeper/policy/policy
+            # A container gets the driver's files only when it starts, so one without them must restart.
+            - --healthz_needs_driver
             {{- range .Values.extraArgs }}
             {{- if regexMatch "^--(listen|http_listen|tls_dir|policy|runtime_dir|state_dir|insecure_)" . }}
             {{- fail (printf "extraArgs has %s, but the chart's ports, probes and mounts rely on its own." .) }}
@@ -97,10 +90,16 @@ spec:
               valueFrom:
                 fieldRef: {fieldPath: spec.nodeName}
             # Every GPU, without taking one from the device plugin.
-            - {name: NVIDIA_VISIBLE_DEVICES, value: all}
+            - {name: NVIDIA_VISIBLE_DEVICES, value: {{ quote .Values.driver.visibleDevices }}}
             - {name: NVIDIA_DRIVER_CAPABILITIES, value: "compute,utility"}
             {{- if .Values.mig.enabled }}
             - {name: NVIDIA_MIG_MONITOR_DEVICES, value: all}
+            {{- end }}
+            {{- range .Values.extraEnv }}
+            {{- if regexMatch "^(NODE_NAME|NVIDIA_(VISIBLE_DEVICES|DRIVER_CAPABILITIES|MIG_MONITOR_DEVICES))$" .name }}
+            {{- fail (printf "extraEnv has %s, which the chart sets itself. See driver.visibleDevices and mig.enabled." .name) }}
+            {{- end }}
+            - {{ toJson . }}
             {{- end }}
           ports:
             - {name: grpc, containerPort: 9470}
@@ -119,15 +118,7 @@ spec:
             {{- toYaml .Values.resources | nindent 12 }}
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext:
-            readOnlyRootFilesystem: true
-            {{- $add := ternary (list "SYS_PTRACE" "DAC_OVERRIDE") (list) .Values.suspend.enabled }}
-            {{- if .Values.mig.enabled }}
-            {{- /* NVIDIA's runtime gives the MIG monitor's device file to no container without it. */}}
-            {{- $add = append $add "SYS_ADMIN" }}
-            {{- else }}
-            allowPrivilegeEscalation: false
-            {{- end }}
-            capabilities: {drop: [ALL]{{ with $add }}, add: [{{ join ", " . }}]{{ end }}}
+            {{- include "gpukeeper.daemonSecurityContext" . | nindent 12 }}
           volumeMounts:
             - {name: runtime, mountPath: /run/gpukeeper}
             - {name: state, mountPath: /var/lib/gpukeeper}
@@ -135,6 +126,11 @@ spec:
             - {name: pod-logs, mountPath: /var/log/pods, readOnly: true}
             - {name: tls, mountPath: /etc/gpukeeper/tls, readOnly: true}
             - {name: policy, mountPath: /etc/gpukeeper/policy, readOnly: true}
+            {{- if .Values.driver.hostPath }}
+            # The image's LD_LIBRARY_PATH has its lib64.
+            - {name: driver, mountPath: /usr/local/nvidia, readOnly: true}
+            {{- end }}
+            {{- with .Values.extraVolumeMounts }}{{ toYaml . | nindent 12 }}{{ end }}
       volumes:
         - name: runtime
           hostPath: {path: {{ quote .Values.hostPaths.runtime }}, type: DirectoryOrCreate}
@@ -150,3 +146,8 @@ spec:
           secret: {secretName: gpukeeper-server-tls, defaultMode: 256}
         - name: policy
           configMap: {name: gpukeeper-policy}
+        {{- with .Values.driver.hostPath }}
+        - name: driver
+          hostPath: {path: {{ quote . }}, type: DirectoryOrCreate}
+        {{- end }}
+        {{- with .Values.extraVolumes }}{{ toYaml . | nindent 8 }}{{ end }}

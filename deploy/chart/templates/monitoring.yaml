@@ -1,3 +1,4 @@
+{{- include "gpukeeper.normalizeValues" . }}
 {{- if .Values.serviceMonitor.enabled }}
 {{- if and (ne .Values.tls.source "existing") (not (has "viewer.gpukeeper" .Values.policy.viewer)) }}
 {{- fail "The ServiceMonitor scrapes as viewer.gpukeeper. Keep that name in policy.viewer." }}

@@ -1,3 +1,4 @@
+{{- include "gpukeeper.normalizeValues" . }}
 {{- if .Values.networkPolicy.enabled }}
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy

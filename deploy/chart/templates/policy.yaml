@@ -1,6 +1,4 @@
-{{- if not (or .Values.policy.viewer .Values.policy.scheduler .Values.policy.admin) }}
-{{- fail "policy names nobody. To admit nobody, list a name such as nobody.invalid." }}
-{{- end }}
+{{- include "gpukeeper.normalizeValues" . }}
 apiVersion: v1
 kind: ConfigMap
 {{ include "gpukeeper.metadata" (list $ "gpukeeper-policy") }}

@@ -1,3 +1,4 @@
+{{- include "gpukeeper.normalizeValues" . }}
 {{- if not .Values.priorityClassName }}
 apiVersion: scheduling.k8s.io/v1
 kind: PriorityClass

@@ -1,3 +1,4 @@
+{{- include "gpukeeper.normalizeValues" . }}
 {{- if .Values.scheduler.enabled }}
 apiVersion: v1
 kind: ServiceAccount
@@ -16,7 +17,9 @@ rules:
   - {apiGroups: ["", events.k8s.io], resources: [events], verbs: [create, patch]}
   - {apiGroups: [""], resources: [namespaces, replicationcontrollers, services], verbs: [list, watch]}
   - {apiGroups: [apps], resources: [replicasets, statefulsets], verbs: [list, watch]}
-  - {apiGroups: [resource.k8s.io], resources: [deviceclasses, resourceclaims, resourceslices], verbs: [list, watch]}
+  - apiGroups: [resource.k8s.io]
+    resources: [deviceclasses, devicetaintrules, resourceclaims, resourceslices]
+    verbs: [list, watch]
   - apiGroups: [storage.k8s.io]
     resources: [csidrivers, csinodes, csistoragecapacities, volumeattachments]
     verbs: [list, watch]

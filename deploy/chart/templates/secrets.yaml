@@ -1,3 +1,4 @@
+{{- include "gpukeeper.normalizeValues" . }}
 {{- if eq .Values.tls.source "chart" }}
 {{- $kept := lookup "v1" "Secret" .Release.Namespace "gpukeeper-ca" }}
 {{- $ca := "" }}
