@@ -4,6 +4,7 @@ kind: Pod
 metadata:
   name: training
 spec:
+  # Leave this out on GKE, on EKS and in the GPU Operator's NRI mode, which have no such class.
   runtimeClassName: nvidia
   restartPolicy: Never
   securityContext:
@@ -27,6 +28,7 @@ spec:
         - {name: agent, mountPath: /opt/gpukeeper/agent, readOnly: true}
         - {name: agent-socket, mountPath: /run/gpukeeper/agent, readOnly: true}
   volumes:
+    # The chart's hostPaths.agent, which on GKE is /home/kubernetes/bin/gpukeeper/agent.
     - name: agent
       hostPath: {path: /opt/gpukeeper/agent, type: DirectoryOrCreate}
     # Never its parent: api.sock is there, and makes root in this pod an admin.
