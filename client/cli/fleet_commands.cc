@@ -23,15 +23,24 @@ namespace {
 constexpr std::chrono::seconds kTimeout{3};
 constexpr std::chrono::seconds kMaxCallTime{5};
 
-absl::Status CheckReadsOnce(const ChosenCommand& chosen) {
+bool HasFlag(const ChosenCommand& chosen, const std::string& name) {
+  const CLI::Option* flag = chosen.command->get_option_no_throw(name);
+  return flag != nullptr && flag->count() > 0;
+}
+
+bool ResumesAll(const ChosenCommand& chosen) {
+  return chosen.words == "resume" && HasFlag(chosen, "--all");
+}
+
+absl::Status CheckSuitsFleet(const ChosenCommand& chosen) {
   constexpr std::array kReading = {"fit",      "node",   "devices",    "memory",       "processes",
                                    "topology", "events", "lease list", "context list", "queue"};
-  const CLI::Option* follow = chosen.command->get_option_no_throw("--follow");
-  if (std::ranges::contains(kReading, chosen.words) && (follow == nullptr || follow->count() == 0))
+  if ((std::ranges::contains(kReading, chosen.words) && !HasFlag(chosen, "--follow")) ||
+      ResumesAll(chosen))
     return absl::OkStatus();
-  return absl::InvalidArgumentError(
-      std::format("--fleet is for commands that read once: {}. Give others one --server.",
-                  absl::StrJoin(kReading, ", ")));
+  return absl::InvalidArgumentError(std::format(
+      "--fleet is for resume --all, and for commands that read once: {}. Give others one --server.",
+      absl::StrJoin(kReading, ", ")));
 }
 
 }  // namespace
@@ -46,6 +55,10 @@ FleetCommands::FleetCommands(const Command& program) : program_(&program.app()) 
       ->delimiter(',')
       ->allow_extra_args(false)
       ->excludes("--server");
+  program.app()
+      .add_flag("--allow-empty", allows_empty_,
+                "With --fleet, a name that has no addresses is no error")
+      ->needs("--fleet");
   const Command fit =
       program.Add("fit", "List where this much GPU memory can be had, now or after reclaiming",
                   {"fit 4GiB", "fit 2GiB --gpus 2 --with-reclaim"}, nullptr);
@@ -63,11 +76,12 @@ FleetCommands::FleetCommands(const Command& program) : program_(&program.app()) 
 absl::Status FleetCommands::Run(const Action& action, ConnectionOptions connection,
                                 bool json) const {
   const ChosenCommand chosen = ChosenIn(*program_);
-  ABSL_RETURN_IF_ERROR(CheckReadsOnce(chosen));
+  ABSL_RETURN_IF_ERROR(CheckSuitsFleet(chosen));
   if (fit_->parsed() && demand_.size_bytes == 0)
     return absl::InvalidArgumentError("SIZE must be above 0.");
   const auto patience = std::min<std::chrono::milliseconds>(kTimeout, connection.timeout);
-  connection.timeout = std::min<std::chrono::milliseconds>(kMaxCallTime, connection.timeout);
+  if (!ResumesAll(chosen))
+    connection.timeout = std::min<std::chrono::milliseconds>(kMaxCallTime, connection.timeout);
   // Only each node's first message counts, so it need not sample faster.
   FleetOptions options{addresses_, connection, std::chrono::seconds(10)};
   if (addresses_.empty())
@@ -84,6 +98,7 @@ absl::Status FleetCommands::Run(const Action& action, ConnectionOptions connecti
   std::ranges::stable_sort(nodes, {}, &FleetNode::name);
 
   absl::Status missing = fleet->lookup_status();
+  if (allows_empty_ && IsUnknownHost(missing)) missing = absl::OkStatus();
   for (const Fleet::NodePtr& node : nodes) missing.Update(About(*node, node->status));
 
   if (fit_->parsed()) {

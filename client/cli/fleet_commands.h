@@ -26,6 +26,7 @@ class FleetCommands {
   const CLI::App* program_;
   CLI::App* fit_;
   std::vector<std::string> addresses_;
+  bool allows_empty_ = false;
   Demand demand_;
   bool always_survey_ = false;
 };

@@ -8,6 +8,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "client/cli/leased_run.h"
+#include "common/limits.h"
 #include "common/permissions.h"
 #include "common/text.h"
 #include "common/units.h"
@@ -26,11 +27,10 @@ void SetVariable(const char* name, const std::string& value) {
 }
 
 bool AreTokens(const std::string& text) {
-  constexpr size_t kTokenLength = 32;
   const std::vector<std::string> tokens =
       absl::StrSplit(text, absl::ByAnyChar(kListSeparators), absl::SkipEmpty());
   return std::ranges::all_of(tokens, [](const std::string& token) {
-    return token.size() == kTokenLength && std::ranges::all_of(token, absl::ascii_isxdigit);
+    return token.size() == kTokenDigits && std::ranges::all_of(token, absl::ascii_isxdigit);
   });
 }
 

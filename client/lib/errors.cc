@@ -10,6 +10,7 @@ constexpr absl::string_view kReasonKey = "gpukeeper/reason";
 constexpr absl::string_view kDriverErrorKey = "gpukeeper/driver_error";
 constexpr absl::string_view kAvailableKey = "gpukeeper/available_bytes";
 constexpr absl::string_view kShortfallKey = "gpukeeper/shortfall_bytes";
+constexpr absl::string_view kUnknownHostKey = "gpukeeper/unknown_host";
 
 std::string Payload(const absl::Status& status, absl::string_view key) {
   return std::string(status.GetPayload(key).value_or(absl::Cord()));
@@ -20,6 +21,15 @@ std::string Payload(const absl::Status& status, absl::string_view key) {
 std::string ErrorReason(const absl::Status& status) { return Payload(status, kReasonKey); }
 
 std::string DriverError(const absl::Status& status) { return Payload(status, kDriverErrorKey); }
+
+bool IsUnknownHost(const absl::Status& status) {
+  return status.GetPayload(kUnknownHostKey).has_value();
+}
+
+absl::Status WithUnknownHost(absl::Status status) {
+  status.SetPayload(kUnknownHostKey, absl::Cord());
+  return status;
+}
 
 std::optional<MemoryShortage> ShortageOf(const absl::Status& status) {
   MemoryShortage shortage;

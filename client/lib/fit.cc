@@ -92,7 +92,8 @@ std::vector<ReclaimSurvey::Plan> ReclaimSurvey::Ask(const std::vector<Fleet::Nod
 }
 
 std::optional<ReclaimSurvey::Call> ReclaimSurvey::Begin(const FleetNode& node, Demand demand) {
-  const std::tuple key(node.address, demand.size_bytes, demand.device_count);
+  const std::tuple key(node.address, demand.size_bytes, demand.device_count, demand.priority,
+                       demand.holder_allows_suspend);
   if (const auto known = questions_.find(key); known != questions_.end()) return known->second.call;
   Clock::time_point& last_asked = last_asked_[node.address];
   if (under_way_.size() >= kMaxAtOnce || Clock::now() < last_asked + kGapOnNode)
@@ -100,6 +101,8 @@ std::optional<ReclaimSurvey::Call> ReclaimSurvey::Begin(const FleetNode& node, D
   last_asked = Clock::now();
   v1::BatchCreateLeasesRequest request;
   request.mutable_lease()->set_size_bytes(demand.size_bytes);
+  request.mutable_lease()->set_priority(demand.priority);
+  request.set_holder_allows_suspend(demand.holder_allows_suspend);
   request.set_count(demand.device_count);
   request.set_may_reclaim(true);
   request.set_validate_only(true);

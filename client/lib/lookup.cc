@@ -20,9 +20,10 @@ absl::StatusOr<std::vector<std::string>> LookUp(const std::string& address) {
   const addrinfo hints{.ai_socktype = SOCK_STREAM};
   addrinfo* first = nullptr;
   if (const int error = getaddrinfo(host.c_str(), nullptr, &hints, &first)) {
-    return MakeError(absl::StatusCode::kUnavailable,
-                     std::format("Cannot look up {}: {}.", host, gai_strerror(error)),
-                     kCannotConnect);
+    const absl::Status failure =
+        MakeError(absl::StatusCode::kUnavailable,
+                  std::format("Cannot look up {}: {}.", host, gai_strerror(error)), kCannotConnect);
+    return error == EAI_NONAME || error == EAI_NODATA ? WithUnknownHost(failure) : failure;
   }
   const std::unique_ptr<addrinfo, decltype(&freeaddrinfo)> owned(first, freeaddrinfo);
   std::map<int, std::vector<std::string>> by_family;

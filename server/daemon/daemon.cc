@@ -207,7 +207,8 @@ class Daemon {
       node_.sampler,
       audit_,
       {options_.node_name, node_.inventory, node_.records, node_.holds, node_.waits, node_.sampler,
-       tracker_, node_.xids, counters_, access_, quota_file_ ? &quota_file_->file() : nullptr}};
+       tracker_, node_.xids, counters_, access_, quota_file_ ? &quota_file_->file() : nullptr},
+      options_.healthz_needs_driver};
   Router router_;
   std::unique_ptr<HttpServer> http_server_;
   UserSocket user_socket_{node_.loop, node_.users};

@@ -23,6 +23,7 @@ struct DaemonOptions {
   // Empty for none.
   std::filesystem::path quotas;
   bool user_socket = true;
+  bool healthz_needs_driver = false;
   Clock::duration unclaimed_timeout;
   std::string default_allow;
   JobSurveyor::Options lending;

@@ -41,6 +41,9 @@ ABSL_FLAG(absl::Duration, time_slice, absl::Seconds(30),
           "long as exchanging them takes.");
 ABSL_FLAG(std::string, http_listen, "127.0.0.1:9471",
           "Address of /metrics, /healthz and /readyz, as for --listen.");
+ABSL_FLAG(bool, healthz_needs_driver, false,
+          "Fail /healthz while there is no usable driver, unless it is detached. A container gets "
+          "the driver's files only as it starts, so only a new one can cure that.");
 ABSL_FLAG(std::string, tls_dir, "",
           "Folder with tls.crt, tls.key and the ca.crt that signs clients. Changes are picked up.");
 ABSL_FLAG(std::string, policy, "",
@@ -133,6 +136,7 @@ Result<DaemonOptions> ReadFlags() {
       .state_dir = absl::GetFlag(FLAGS_state_dir),
       .quotas = absl::GetFlag(FLAGS_quotas),
       .user_socket = absl::GetFlag(FLAGS_user_socket),
+      .healthz_needs_driver = absl::GetFlag(FLAGS_healthz_needs_driver),
       .unclaimed_timeout = absl::ToChronoNanoseconds(unclaimed_timeout),
       .node_name = node_name,
       .contexts = {absl::GetFlag(FLAGS_max_contexts_per_device),

@@ -4,11 +4,13 @@ import json
 import os
 import re
 import signal
+import subprocess
 
 import pytest
 
 from support import GIB
 from support.job import START, Job
+from support.pod import seeing
 
 
 @pytest.fixture
@@ -92,8 +94,34 @@ def test_fit_lists_room_now_or_else_after_reclaiming(cli, nodes, fleet):
         assert (viewer.returncode, b"could reclaim" in viewer.stdout) == (6, True)
 
 
-def test_a_fleet_is_only_read(cli, fleet):
-    for line in ("cordon 0", "events --follow", "run -- true", "top"):
+def test_all_jobs_of_a_fleet_are_resumed(cli, nodes, fleet):
+    (machine, daemon), (other_machine, other) = nodes["a"], nodes["c"]
+    with (
+        Job(machine, daemon.agent_socket, GPUKEEPER_ALLOW="suspend") as job,
+        Job(other_machine, other.agent_socket, GPUKEEPER_ALLOW="suspend") as crowded_out,
+    ):
+        for each, its_daemon in ((job, daemon), (crowded_out, other)):
+            each(START)
+            its_daemon.admin.suspend(each)
+        rival = other.admin.lease(10 * GIB)
+        assert cli.run(f"{fleet} resume --all").returncode == 6
+        assert daemon.admin.job_state(job) == "RUNNING"
+        other.admin.DeleteLease(name=rival.name)
+        assert f"Process {crowded_out.pid} is running" in cli(f"{fleet} resume --all")
+    nodes["b"][1].kill()
+    assert cli.run(f"{fleet} --allow-empty resume --all").returncode == 3
+
+
+def test_a_name_without_addresses_is_an_error_unless_allowed(package, machine, tmp_path):
+    (tmp_path / "nsswitch.conf").write_text("hosts: files\n")
+    without_dns = seeing(machine, {"/etc/nsswitch.conf": tmp_path / "nsswitch.conf"})
+    command = without_dns.command(package.cli, "--fleet=nobody.invalid", "resume", "--all")
+    assert subprocess.run(command, capture_output=True).returncode == 3
+    assert subprocess.run([*command, "--allow-empty"], capture_output=True).returncode == 0
+
+
+def test_a_fleet_is_otherwise_only_read(cli, fleet):
+    for line in ("cordon 0", "resume 1", "events --follow", "run -- true", "top"):
         assert "read once" in cli.fails(f"{fleet} {line}", 2)
     assert "excludes" in cli.fails(f"{fleet} --server x.sock node", 2)
     assert "no host" in cli.fails("--fleet 9470 node", 2)

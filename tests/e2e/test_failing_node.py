@@ -140,3 +140,16 @@ def test_nor_does_a_fault_that_a_new_daemon_starts_with(start_daemon, machine, f
     daemon.admin.GetNode()
     wait_until(lambda: daemon.http("/readyz")[0] == 503)
     assert daemon.http("/healthz") == (200, "ok\n")
+
+
+@pytest.mark.parametrize("fault", ["no-driver", "mismatch"])
+def test_a_container_that_started_before_the_driver_fails_healthz(start_daemon, machine, fault):
+    machine.fault("all", fault)
+    daemon = start_daemon(machine, "--healthz_needs_driver")
+    cause = wait_until(lambda: daemon.admin.GetNode().error.message)
+    wait_until(lambda: daemon.http("/healthz") == (503, cause + "\n"))
+    daemon.admin.DetachDriver()
+    wait_until(lambda: daemon.http("/healthz")[0] == 200)
+    machine.fault("all", "none")
+    daemon.admin.AttachDriver()
+    wait_until(lambda: daemon.http("/healthz")[0] == daemon.http("/readyz")[0] == 200)

@@ -34,6 +34,17 @@ Result<std::vector<std::string>> IdsOf(const v1::BatchCreateLeasesRequest& reque
   return ids;
 }
 
+Result<> CheckChosenToken(const Call& call, const std::string& token) {
+  if (token.empty()) return {};
+  // A user could otherwise find out whether a token is in use, or have another's job join a lease.
+  if (call.is_user) return Fail(Reason::kNotOwner, "Choosing the token needs the scheduler role.");
+  if (token.size() == kTokenDigits &&
+      token.find_first_not_of("0123456789abcdef") == std::string::npos)
+    return {};
+  return Fail(Reason::kInvalidArgument, "token must be {} hexadecimal digits in lower case.",
+              kTokenDigits);
+}
+
 struct LeaseHandlers {
   Result<LeaseRecord> FindLease(const Call& call, std::string_view text) const {
     GK_ASSIGN(const ResourceName name, ParseName("name", text, kLeaseForm));
@@ -75,8 +86,9 @@ struct LeaseHandlers {
   template <typename Request>
   Async<std::vector<v1::Lease>> Create(const Call& call, const Request& message,
                                        std::vector<std::string> ids, std::string batch_id,
-                                       std::vector<std::string> devices) const {
+                                       std::vector<std::string> devices, std::string token) const {
     GK_CO_ASSIGN(LeaseRequest request, FromProto(message.lease(), message.may_suspend()));
+    request.token = std::move(token);
     request.ids = std::move(ids);
     request.batch_id = std::move(batch_id);
     request.may_reclaim = message.may_reclaim();
@@ -114,10 +126,11 @@ struct LeaseHandlers {
 
   Async<v1::Lease> CreateLease(const Call& call, const v1::CreateLeaseRequest& request) const {
     GK_CO_ASSIGN(const std::string id, IdFor(call, "lease", request.lease_id()));
+    GK_CO_TRY(CheckChosenToken(call, request.token()));
     std::vector<std::string> devices;
     if (!request.lease().device().empty()) devices.push_back(request.lease().device());
     GK_CO_ASSIGN(const auto leases,
-                 co_await Create(call, request, std::vector(1, id), "", devices));
+                 co_await Create(call, request, std::vector(1, id), "", devices, request.token()));
     co_return leases[0];
   }
 
@@ -126,7 +139,7 @@ struct LeaseHandlers {
     GK_CO_ASSIGN(const std::string batch_id, IdFor(call, "batch", request.batch_id()));
     GK_CO_ASSIGN(const std::vector<std::string> ids, IdsOf(request, batch_id));
     const std::vector<std::string> devices(request.devices().begin(), request.devices().end());
-    GK_CO_ASSIGN(const auto leases, co_await Create(call, request, ids, batch_id, devices));
+    GK_CO_ASSIGN(const auto leases, co_await Create(call, request, ids, batch_id, devices, ""));
     v1::BatchCreateLeasesResponse response;
     response.mutable_leases()->Assign(leases.begin(), leases.end());
     co_return response;

@@ -1,5 +1,7 @@
 #include "server/daemon/jobs/identity.h"
 
+#include <filesystem>
+
 #include "core/base/text_file.h"
 
 namespace gpukeeper {
@@ -53,6 +55,21 @@ Result<ProcessIdentity> ReadIdentity(const std::string& proc, ProcessKey wanted,
   // Only now is it sure that all three files were one process's.
   GK_TRY(ReadStat(proc, identity.key));
   return identity;
+}
+
+std::map<std::string, ProcessKey> ReadPodProcesses(const std::string& proc, std::string_view node) {
+  std::map<std::string, ProcessKey> pods;
+  std::error_code error;
+  for (std::filesystem::directory_iterator entry(proc, error), end; !error && entry != end;
+       entry.increment(error)) {
+    const std::optional<pid_t> pid = ParseNumber<pid_t>(entry->path().filename().native());
+    if (!pid) continue;
+    const Result<ProcessIdentity> process = ReadIdentity(proc, {*pid}, node);
+    if (!process || process->zombie || process->container.pod_uid.empty()) continue;
+    ProcessKey& oldest = pods.try_emplace(process->container.pod_uid, process->key).first->second;
+    if (process->key.start < oldest.start) oldest = process->key;
+  }
+  return pods;
 }
 
 }  // namespace gpukeeper

@@ -4,6 +4,7 @@
 #include <sys/types.h>
 
 #include <chrono>
+#include <map>
 #include <optional>
 #include <string>
 
@@ -37,6 +38,9 @@ struct ProcessIdentity {
 Result<ProcessIdentity> ReadStat(const std::string& proc, ProcessKey wanted);
 Result<ProcessIdentity> ReadIdentity(const std::string& proc, ProcessKey wanted,
                                      std::string_view node = "");
+
+// By pod UID, the oldest living process of each pod. It reads every process.
+std::map<std::string, ProcessKey> ReadPodProcesses(const std::string& proc, std::string_view node);
 
 }  // namespace gpukeeper
 

@@ -172,6 +172,13 @@ Async<std::map<std::string, PodName>> ProcReader::ReadPods() {
   });
 }
 
+Async<std::map<std::string, ProcessKey>> ProcReader::FindPodProcesses() {
+  using Pods = std::map<std::string, ProcessKey>;
+  return Read<Pods>(Lane::kViewers, [own_container = own_container_]() -> Result<Pods> {
+    return ReadPodProcesses(kProc, own_container);
+  });
+}
+
 bool ProcReader::stalled() const { return main_thread_.delay() >= kProcTimeout; }
 
 asio::awaitable<std::set<ProcessKey>> ProcReader::FindEnded(std::set<ProcessKey> processes) {

@@ -141,6 +141,15 @@ asio::awaitable<std::vector<LeaseRecord>> HolderFinder::OnJoin(pid_t pid,
   co_return held;
 }
 
+std::set<ProcessKey> HolderFinder::FindByToken(const std::string& token) const {
+  std::set<ProcessKey> processes;
+  for (const std::shared_ptr<Agent>& agent : agents_->List()) {
+    if (agent->lease_tokens().contains(token) && processes.size() < LeaseTable::kMaxMembers)
+      processes.insert(agent->key());
+  }
+  return processes;
+}
+
 Async<> HolderFinder::Claim(std::string id, Holder holder, Deadline deadline) {
   GK_CO_ASSIGN(const LeaseRecord lease, table_->Find(id));
   GK_CO_TRY(CheckCanJoin(lease, holder));

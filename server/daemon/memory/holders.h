@@ -24,6 +24,8 @@ class HolderFinder {
   Async<> OnAgent(std::shared_ptr<Agent> agent);
   // For one that asks for its leases, which this returns, oldest first. The pid is 0 if unknown.
   asio::awaitable<std::vector<LeaseRecord>> OnJoin(pid_t pid, std::set<std::string> tokens);
+  // The processes whose agents show this token.
+  std::set<ProcessKey> FindByToken(const std::string& token) const;
   // As ClaimLease. The holder's process has its start time.
   Async<> Claim(std::string id, Holder holder, Deadline deadline);
 

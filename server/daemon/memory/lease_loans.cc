@@ -14,11 +14,11 @@ bool LeaseLoans::IsEnforced(const LeaseRecord& lease) const {
 }
 
 bool LeaseLoans::IsVacant(const LeaseRecord& lease) const {
-  // One that is not even renewed is left to the reconciler, which ends it.
-  return lease.by_user && lease.members.empty() &&
+  // One that is not even renewed is left to the reconciler, which ends a user's.
+  return (lease.by_user || lease.holder_allows_suspend) && lease.members.empty() &&
          time_->Now() >= table_->VacantSince(lease) + unclaimed_timeout_ &&
-         time_->Now() < table_->LastUseOf(lease) + unclaimed_timeout_ && IsEnforced(lease) &&
-         holds_->Find(lease)->ledger.LiveMembers().empty();
+         (!lease.by_user || time_->Now() < table_->LastUseOf(lease) + unclaimed_timeout_) &&
+         IsEnforced(lease) && holds_->Find(lease)->ledger.LiveMembers().empty();
 }
 
 Async<> LeaseLoans::SetLent(LeaseRecord lease, uint64_t bytes) {

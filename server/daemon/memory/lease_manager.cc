@@ -5,6 +5,8 @@
 #include <utility>
 #include <vector>
 
+#include "core/gate/limit_notes.h"
+
 namespace gpukeeper {
 namespace {
 
@@ -38,6 +40,7 @@ Async<Leases> LeaseManager::Create(LeaseRequest request, Deadline deadline) {
   }
   GK_CO_TRY(suspender_->CheckNotStopping());
   GK_CO_TRY(CheckCounts(request));
+  GK_CO_TRY(CheckTokenIsFree(request));
   const SharedFuture<Leases> outcome =
       request.dry_run ? Spawn(*loop_, [this, request,
                                        deadline] { return scheduler_->Submit(request, deadline); })
@@ -87,6 +90,24 @@ Result<> LeaseManager::CheckCounts(const LeaseRequest& request) const {
   return Fail(Reason::kQuotaExceeded,
               "A user has {} leases at most, queued ones included. Delete some.",
               kMaxLeasesPerUser);
+}
+
+Result<> LeaseManager::CheckTokenIsFree(const LeaseRequest& request) const {
+  if (request.token.empty()) return {};
+  // The notes of limits go by a token's prefix.
+  const auto clashes = [&](const std::string& token) {
+    return LimitNote::PrefixOf(token) == LimitNote::PrefixOf(request.token);
+  };
+  bool is_taken = false;
+  for (const auto& [id, lease] : records_->journal().leases)
+    is_taken |= id != request.ids[0] && clashes(lease.token);
+  for (const QueuedRequest& queued : records_->journal().queue | std::views::values)
+    is_taken |= std::ranges::any_of(queued.tokens, clashes);
+  for (const LeaseRequest& other : under_way_ | std::views::values)
+    is_taken |= clashes(other.token);
+  if (!is_taken) return {};
+  return Fail(Reason::kAlreadyExists,
+              "Another lease has this token, or one that begins alike. Give a random one.");
 }
 
 SharedFuture<Leases> LeaseManager::Start(const LeaseRequest& request, Deadline deadline) {

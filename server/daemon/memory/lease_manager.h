@@ -35,6 +35,7 @@ class LeaseManager {
   Result<std::vector<LeaseRecord>> FindGranted(const LeaseRequest& request) const;
   SharedFuture<std::vector<LeaseRecord>> Start(const LeaseRequest& request, Deadline deadline);
   Result<> CheckCounts(const LeaseRequest& request) const;
+  Result<> CheckTokenIsFree(const LeaseRequest& request) const;
 
   Loop* loop_;
   Records* records_;

@@ -121,7 +121,27 @@ Deadline LeaseReconciler::NextRound() const {
   return awaits_holder ? Clock::now() : Clock::now() + kPeriod;
 }
 
+asio::awaitable<std::set<std::string>> LeaseReconciler::FindLivingPods(Clock::time_point now) {
+  std::set<std::string> pods;
+  std::set<ProcessKey> known;
+  for (const LeaseRecord* lease : records_->LeasesOn("")) {
+    const std::string& pod = lease->holder.pod_uid;
+    if (pod.empty() || !lease->members.empty() || now < table_->ExpiryOf(*lease)) continue;
+    pods.insert(pod);
+    if (pod_processes_.contains(pod)) known.insert(pod_processes_.at(pod));
+  }
+  const std::set<ProcessKey> ended = co_await FindEnded(*proc_, known);
+  if (known.size() == pods.size() && ended.empty()) co_return pods;
+  const auto found = co_await proc_->FindPodProcesses();
+  if (!found) co_return pods;
+  pod_processes_ = *found;
+  std::erase_if(pods, [this](const std::string& pod) { return !pod_processes_.contains(pod); });
+  co_return pods;
+}
+
 asio::awaitable<void> LeaseReconciler::Expire() {
+  const Clock::time_point now = time_->Now();
+  const std::set<std::string> living_pods = co_await FindLivingPods(now);
   std::set<ProcessKey> processes;
   for (const LeaseRecord* lease : records_->LeasesOn(""))
     processes.insert_range(ProcessesOf(*lease));
@@ -138,7 +158,10 @@ asio::awaitable<void> LeaseReconciler::Expire() {
                        (!std::ranges::all_of(ProcessesOf(*lease), has_ended) ||
                         (hold && !hold->ledger.LiveMembers().empty()));
     if (lives) table_->NoteInUse(*lease);
-    if (!lives && time_->Now() >= table_->ExpiryOf(*lease)) {
+    // The pod of a lease that still lists members has not been looked for yet.
+    const bool has_pod = lease->state != LeaseState::kFailed && !lease->holder.pod_uid.empty() &&
+                         (!lease->members.empty() || living_pods.contains(lease->holder.pod_uid));
+    if (!lives && !has_pod && now >= table_->ExpiryOf(*lease)) {
       table_->End(*lease, "has expired");
     } else if (!lives && IsForgotten(*lease)) {
       table_->Fail(*lease, {Reason::kLeaseFailed,

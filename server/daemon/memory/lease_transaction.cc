@@ -58,8 +58,10 @@ Async<std::vector<LeaseRecord>> LeaseTransaction::Run(LeaseRequest request, Gran
   request_ = std::move(request);
   terms_ = std::move(terms);
   deadline_ = deadline;
-  for (const auto& [id, token] : std::views::zip(request_.ids, terms_.tokens))
+  for (const auto& [id, token] : std::views::zip(request_.ids, terms_.tokens)) {
     leases_.push_back(request_.Draft(id, token, now));
+    leases_.back().members = holders_->FindByToken(token);
+  }
   GK_CO_TRY(co_await Place());
   if (terms_.check) GK_CO_TRY(terms_.check());
   if (request_.dry_run) co_return leases_;
@@ -207,7 +209,7 @@ Async<> LeaseTransaction::MakeRoom() {
 
 Async<> LeaseTransaction::Hold(LeaseRecord lease) {
   MemorySnapshot snapshot = fresh_snapshot_.value_or(MemorySnapshot());
-  // Nobody has the token yet, so only a holder that was named can be there already.
+  // Only a holder that was named, or has shown the token, can be there already.
   if (!fresh_snapshot_ || lease.has_holder()) {
     GK_CO_ASSIGN(snapshot, co_await ReadSteadily(lease.gpu));
     co_await holders_->FindOn(snapshot);

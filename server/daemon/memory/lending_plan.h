@@ -38,7 +38,8 @@ struct LendingFacts {
   std::vector<JobFacts> jobs;
   // By id: leases whose gates would make their holders wait for what they have lent.
   std::set<std::string> enforced;
-  // By id: users' leases that have long been without a job. Any lease may borrow from these.
+  // By id: leases that have long been without a job, and are a user's or allow suspend. Any lease
+  // may borrow from these.
   std::set<std::string> vacant;
 };
 

@@ -23,11 +23,12 @@ std::string LeaseRequest::Fingerprint() const {
 }
 
 Result<std::vector<std::string>> LeaseRequest::NewTokens() const {
+  if (!token.empty()) return std::vector(1, token);
   std::vector<std::string> tokens(ids.size());
-  for (std::string& token : tokens) {
+  for (std::string& made : tokens) {
     std::array<uint64_t, 2> secret{};
     if (getentropy(secret.data(), sizeof secret) != 0) return FailWithErrno("make a lease's token");
-    token = std::format("{:016x}{:016x}", secret[0], secret[1]);
+    made = std::format("{:016x}{:016x}", secret[0], secret[1]);
   }
   return tokens;
 }
@@ -46,6 +47,7 @@ LeaseRecord LeaseRequest::Draft(const std::string& id, const std::string& token,
                      .owner = owner,
                      .by_user = by_user,
                      .priority = priority,
+                     .holder_allows_suspend = holder_allows_suspend,
                      .tentative = true};
 }
 

@@ -124,6 +124,7 @@ struct LeaseRecord {
   int32_t priority = 0;
   // The part of its size that others have for now.
   uint64_t lent_bytes = 0;
+  bool holder_allows_suspend = false;
 
   // The rest is not stored.
   // Absent until the daemon has taken the hold, which may be a little less than the size.
@@ -166,9 +167,11 @@ struct LeaseRequest {
   int32_t priority = 0;
   bool spread = false;
   bool holder_allows_suspend = false;
-  // These two are not stored.
+  // These three are not stored.
   bool may_wait = false;
   bool dry_run = false;
+  // For a single lease. Empty for a random one.
+  std::string token;
 
   bool accepts(const std::string& gpu) const { return devices.empty() || devices.contains(gpu); }
   uint64_t total_bytes() const { return size_bytes * ids.size(); }

@@ -21,6 +21,10 @@ std::string ErrorReason(const absl::Status& status);
 // The driver's name for it, such as "CUDA_ERROR_OUT_OF_MEMORY". Empty if it came from elsewhere.
 std::string DriverError(const absl::Status& status);
 
+// Whether a lookup has found that a name has no addresses, and has not merely failed.
+bool IsUnknownHost(const absl::Status& status);
+absl::Status WithUnknownHost(absl::Status status);
+
 // By how much a lease or a resumption did not fit.
 struct MemoryShortage {
   uint64_t available_bytes = 0;

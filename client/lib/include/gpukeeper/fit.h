@@ -17,6 +17,9 @@ namespace gpukeeper {
 struct Demand {
   uint64_t size_bytes = 0;
   uint32_t device_count = 1;
+  // As in Lease and CreateLeaseRequest. They count only in a ReclaimSurvey.
+  int32_t priority = 0;
+  bool holder_allows_suspend = false;
 };
 
 // How a demand fits on a node, by its last known state. Only a lease makes that a promise.
@@ -59,8 +62,8 @@ class ReclaimSurvey {
   void DropOldAnswers();
 
   std::mutex mutex_;
-  // By address, bytes and GPUs.
-  std::map<std::tuple<std::string, uint64_t, uint32_t>, Question> questions_;
+  // By address and demand.
+  std::map<std::tuple<std::string, uint64_t, uint32_t, int32_t, bool>, Question> questions_;
   std::map<std::string, Clock::time_point> last_asked_;
   std::vector<Question> under_way_;
 };

@@ -25,11 +25,13 @@ Result<> CheckReady(const Inventory& inventory, const Records& records, const Sa
 
 }  // namespace
 
-StatusPages::StatusPages(Loop& loop, Sampler& sampler, AuditLog& audit, MetricSources sources)
+StatusPages::StatusPages(Loop& loop, Sampler& sampler, AuditLog& audit, MetricSources sources,
+                         bool needs_driver)
     : loop_(&loop),
       sampler_(&sampler),
       audit_(&audit),
       sources_(sources),
+      needs_driver_(needs_driver),
       scrapes_(loop),
       listening_(sampler.listeners().Add([this] { Update(); })) {
   Update();
@@ -73,8 +75,11 @@ void StatusPages::Update() {
   const std::scoped_lock lock(mutex_);
   updated_ = Clock::now();
   ready_ = ready;
-  // A new container cures this fault of the driver's, and no other.
-  alive_ = !ready && ready.error().reason == Reason::kDriverAccessLost ? ready : Result<>();
+  const bool lacks_driver = !stopping_ && !sources_.inventory.attachment();
+  const bool needs_restart =
+      lacks_driver && (ready.error().reason == Reason::kDriverAccessLost ||
+                       (needs_driver_ && ready.error().reason != Reason::kDriverDetached));
+  alive_ = needs_restart ? ready : Result<>();
 }
 
 Result<std::string> StatusPages::ReadProbe(const Result<>& verdict) {

@@ -19,7 +19,9 @@ class StatusPages {
   // Both probes fail once the loop has been silent this long.
   static constexpr std::chrono::seconds kMaxLoopSilence{10};
 
-  StatusPages(Loop& loop, Sampler& sampler, AuditLog& audit, MetricSources sources);
+  // `needs_driver` is --healthz_needs_driver.
+  StatusPages(Loop& loop, Sampler& sampler, AuditLog& audit, MetricSources sources,
+              bool needs_driver);
 
   // Thread-safe.
   HttpResponse Answer(const Authorizer& authorizer, const HttpRequest& request);
@@ -37,6 +39,7 @@ class StatusPages {
   Sampler* sampler_;
   AuditLog* audit_;
   MetricSources sources_;
+  bool needs_driver_;
   SingleFlight<std::string> scrapes_;
   std::function<void(bool)> on_readiness_;
   bool stopping_ = false;
