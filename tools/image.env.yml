@@ -31,5 +31,6 @@ dependencies:
   - netavark=1.17.2=h37fd7d6_0
   - oniguruma=6.9.10=hebe6cf0_1
   - pcre2=10.47=h8b3dc9c_1
+  - podman=5.8.2=hf8544fe_1
   - runc=1.4.1=hc050d84_0
   - slirp4netns=1.1.8=h329b89f_0

@@ -87,6 +87,10 @@ hostPaths:
   # It must be writable, and not noexec.
   agent: /opt/gpukeeper/agent
   podLogs: /var/log/pods
+  # These three are for the DRA driver: the kubelet's root, and where the container runtime finds CDI files.
+  kubelet: /var/lib/kubelet
+  cdi: /var/run/cdi
+  staticCdi: /etc/cdi
 
 # More flags for gpukeeperd, such as --default_allow=reclaim. Not those that the chart relies on.
 extraArgs: []
@@ -100,8 +104,19 @@ podSecurityContext: {}
 podAnnotations: {}
 podLabels: {}
 
-# A second scheduler named gpukeeper, which places pods by GPU memory. With tls.source=existing, it
-# needs the Secrets gpukeeper-scheduler-tls and gpukeeper-extender-tls, the latter for extender.gpukeeper.
+# The DRA driver, with which a pod asks for GPU memory in a ResourceClaim. It needs Kubernetes 1.34.
+dra:
+  enabled: false
+  # NVIDIA's CDI device that gives a container a GPU and the driver's files. UUID stands for the GPU's.
+  nvidiaDevice: nvidia.com/gpu=UUID
+  # Those of the DeviceClass gpukeeper: limit, allow, priority and maxPriority.
+  parameters: {}
+  resources:
+    requests: {cpu: 10m, memory: 48Mi}
+
+# For clusters without DRA: a second scheduler named gpukeeper, which places pods by GPU memory. With
+# tls.source=existing, it needs the Secrets gpukeeper-scheduler-tls and gpukeeper-extender-tls, the latter
+# for extender.gpukeeper.
 scheduler:
   enabled: false
   # The kube-scheduler image of your cluster's version, with its tag.

@@ -19,6 +19,7 @@ DIGEST = "sha256:" + "5d" * 32
 BASE = {
     "tls": {"source": "cert-manager"},
     "scheduler": {"enabled": True, "image": "kube-scheduler:1"},
+    "dra": {"enabled": True},
     "uninstall": {"resumeJobs": True},
     "serviceMonitor": {"enabled": True},
     "alerts": {"enabled": True},
@@ -29,6 +30,7 @@ REMOVABLE = [
     ("tolerations",),
     ("resources",),
     ("scheduler", "resources"),
+    ("dra", "resources"),
     ("networkPolicy", "from"),
     ("policy", "admin"),
     *(("gpuNodeLabels", label) for label in DEFAULTS["gpuNodeLabels"]),

@@ -60,8 +60,8 @@ class World:
         machine = seeing(self.machines[name], {})
         self.daemons[name] = self._start_daemon(machine, *flags, folder=before and before.folder)
 
-    def start_extender(self):
-        self.extender = self._start_extender(self.daemons.values())
+    def start_extender(self, *flags):
+        self.extender = self._start_extender(self.daemons.values(), flags)
         wait_until(lambda: "3 of 3 daemons" in self.extender.log())
 
     def submit(self, *pods):
@@ -84,6 +84,12 @@ class World:
     def leases(self):
         return [x for each in self.daemons.values() for x in each.admin.ListLeases().leases]
 
+    def queued(self):
+        """The names of the pods that wait in a daemon's queue, by node."""
+        names = {pod["metadata"]["uid"]: name for name, pod in self.installation.pods().items()}
+        found = {n: each.admin.queue() for n, each in self.daemons.items()}
+        return {n: [names.get(x[4:-2]) for x in ids] for n, ids in found.items() if ids}
+
     def fill(self, *names):
         """With leases that are not the extender's."""
         return [self.daemons[n].admin.lease(10 * GIB, gpu=gpu) for n in names for gpu in (0, 1)]
@@ -97,9 +103,9 @@ class World:
 def world(installation, package, simulate, start_daemon, new_folder):
     with contextlib.ExitStack() as stack:
 
-        def start_extender(daemons):
+        def start_extender(daemons, flags):
             log = new_folder() / "log"
-            return stack.enter_context(Extender(installation, package, daemons, log))
+            return stack.enter_context(Extender(installation, package, daemons, log, flags))
 
         stack.callback(installation.delete_pods)
         yield World(installation, simulate, start_daemon, start_extender)
@@ -118,23 +124,26 @@ def test_a_burst_fills_the_gpus_and_the_rest_follow_as_pods_go(world):
         zip(map("pod-{}".format, range(30)), itertools.cycle([1, 2, 3, 4, 6]), strict=False)
     )
     world.submit(*(pod_object(n, f"{gib}Gi", agent=gib % 2) for n, gib in sizes.items()))
-    gpus = [gpu.uuid for machine in world.machines.values() for gpu in machine.gpus()]
 
     def placed_if_no_more_fit():
-        placed = world.placed()
+        placed, queued = world.placed(), world.queued()
         used = collections.Counter()
         for pod in placed.values():
             used[devices_of(pod)[0]] += gib_of(pod)
         assert max(used.values(), default=0) <= 10
-        smallest = min((sizes[name] for name in sizes.keys() - placed.keys()), default=11)
-        return all(used[gpu] + smallest > 10 for gpu in gpus) and placed
+        waiting = sizes.keys() - placed.keys()
+        # Each node keeps what is left for the pod at the head of its queue.
+        heads = {name for names in queued.values() for name in names}
+        granted = [x for x in world.leases() if not x.HasField("queue_place")]
+        is_settled = heads <= waiting and len(queued) == min(3, len(waiting))
+        return is_settled and len(granted) == len(placed) and placed
 
     placed = wait_until(placed_if_no_more_fit, 60)
     waiting = sizes.keys() - placed.keys()
-    assert waiting
+    assert sum(map(gib_of, placed.values())) >= 45
     world.await_refusal(min(waiting), "3 node(s) had no GPU with")
-    held = {(x.holder.pod_uid, x.device, x.size_bytes) for x in world.leases()}
-    assert held == {
+    held = {(x.holder.pod_uid, x.device, x.size_bytes) for x in world.leases() if x.device}
+    assert held >= {
         (pod["metadata"]["uid"], f"devices/{devices_of(pod)[0]}", gib_of(pod) * GIB)
         for pod in placed.values()
     }
@@ -143,6 +152,61 @@ def test_a_burst_fills_the_gpus_and_the_rest_follow_as_pods_go(world):
         sizes = {name: gib for name, gib in sizes.items() if name not in placed}
         placed = sizes and wait_until(placed_if_no_more_fit, 60)
     wait_until(lambda: not world.leases())
+
+
+def test_small_pods_do_not_pass_a_large_one_for_good(world):
+    world.fill("b", "c")
+    world.daemons["a"].admin.lease(10 * GIB, gpu=1)
+    running = [f"small-{number}" for number in range(5)]
+    world.submit(*(pod_object(name, "2Gi") for name in running))
+    wait_until(lambda: len(world.placed()) == 5, 30)
+    only_a = {"nodeSelector": {"kubernetes.io/hostname": "a"}}
+    world.submit(pod_object("large", "8Gi", spec=only_a))
+    wait_until(lambda: world.queued() == {"a": ["large"]})
+    for name in running[:4]:
+        world.submit(pod_object(f"then-{name}", "2Gi"))
+        world.await_refusal(f"then-{name}", "had no GPU with 2 GiB")
+        world.installation.delete_pods(name)
+    assert world.await_placement("large")["spec"]["nodeName"] == "a"
+    assert world.placed().keys() == {"large", running[4]}
+    world.installation.delete_pods()
+    wait_until(lambda: len(world.leases()) == 5)
+
+
+def test_a_higher_priority_goes_first_and_suspends_a_pod_that_allows_it(world):
+    kind = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass"}
+    for name, value in {"high": 1000, "higher": 1_000_000}.items():
+        world.cluster.apply(kind | {"metadata": {"name": name}, "value": value})
+    world.fill("b", "c")
+    world.daemons["a"].admin.lease(10 * GIB, gpu=1)
+    api = world.daemons["a"].admin
+    low = pod_object("low", "8Gi", agent=True, spec={"priorityClassName": "high"})
+    low["spec"]["containers"][0]["env"][-1] = {"name": "GPUKEEPER_ALLOW", "value": "suspend"}
+    world.submit(low)
+    with world.run(world.await_placement("low")) as job:
+        job(f"{START}; data = filled(7 * GIB)")
+        world.submit(pod_object("early", "8Gi"))
+        world.await_refusal("early", "had no GPU with 8 GiB")
+        world.submit(pod_object("urgent", "8Gi", spec={"priorityClassName": "higher"}))
+        world.await_placement("urgent")
+        assert api.job_state(job) == "SUSPENDED"
+        assert sorted(x.priority for x in world.leases() if x.priority) == [522, 732]
+        world.installation.delete_pods("urgent")
+        assert job("holds(data)")
+        assert "early" not in world.placed()
+
+
+def test_a_runtime_that_takes_only_cdi_names_gets_those(world):
+    world.extender.kill()
+    world.start_extender("--cdi_kind=runtime.nvidia.com/gpu")
+    world.submit(pod_object("pair", "1Gi", gpu_count="2"))
+    pod = world.await_placement("pair")
+    leases = {lease.name: lease.device for lease in world.leases()}
+    assert devices_of(pod) == [x.replace("devices/", "runtime.nvidia.com/gpu=") for x in leases.values()]
+    world.extender.kill()
+    world.daemons[pod["spec"]["nodeName"]].admin.DeleteLease(name=max(leases))
+    world.start_extender()
+    wait_until(lambda: {lease.name: lease.device for lease in world.leases()} == leases)
 
 
 def test_a_pod_is_tried_again_when_room_appears_that_kubernetes_cannot_see(world):
@@ -215,38 +279,90 @@ def test_an_agent_without_its_socket_counts_as_none(world):
     assert [api.lease_state(lease) for lease in world.leases()] == ["CLAIMED"]
 
 
-def test_pods_without_the_annotation_are_bound_and_malformed_ones_wait(world):
-    mistakes = {
-        "size": (pod_object("size", "8G"), "gpukeeper/memory is '8G' but must be a size"),
-        "count": (pod_object("count", "1Gi", gpu_count="0"), "gpukeeper/gpu-count is '0'"),
-        "bare": (pod_object("bare", "24000"), "did you mean 24000MiB?"),
-        "alone": (pod_object("alone", gpu_count="2"), "gpukeeper/memory is ''"),
-        "limit": (pod_object("limit", "2Gi", memory_limit="1Gi"), "a size of at least"),
-        "way": (pod_object("way", "1Gi", placement="tight"), "pack or spread"),
-        "huge": (pod_object("huge", "11Gi"), "no GPU as large as 11 GiB"),
-    }
-    world.submit(pod_object("plain"), *(pod for pod, _ in mistakes.values()))
+def with_variables(name, *containers):
+    """A pod of 1 GiB, whose containers each have that as NVIDIA_VISIBLE_DEVICES."""
+    pod = pod_object(name, "1Gi")
+    (sound,) = pod["spec"]["containers"]
+    forms = {"leased": sound["env"], "missing": []}
+    pod["spec"]["containers"] = [
+        sound
+        | {
+            "name": f"c{number}",
+            "env": forms.get(value, [{"name": "NVIDIA_VISIBLE_DEVICES", "value": value}]),
+        }
+        for number, value in enumerate(containers)
+    ]
+    return pod
+
+
+def test_pods_without_the_annotation_are_bound_and_those_that_would_run_wrongly_wait(world):
+    prefixed, labelled = pod_object("prefix"), pod_object("label")
+    prefixed["metadata"]["annotations"] = {"gpukeeper.io/memory": "1Gi"}
+    labelled["metadata"]["labels"] = {"gpukeeper/memory": "1Gi"}
+    mistakes = [
+        (pod_object("size", "8g"), "gpukeeper/memory: '8g' is ambiguous"),
+        (pod_object("milli", "512m"), "did you mean 512Mi?"),
+        (pod_object("count", "1Gi", gpu_count="0"), "gpukeeper/gpu-count is '0'"),
+        (pod_object("bare", "24000"), "did you mean 24000MiB?"),
+        (pod_object("alone", gpu_count="2"), "gpukeeper/memory is ''"),
+        (pod_object("limit", "2Gi", memory_limit="1Gi"), "a size of at least"),
+        (pod_object("way", "1Gi", placement="tight"), "pack or spread"),
+        (pod_object("huge", "11Gi"), "no GPU as large as 11 GiB"),
+        (pod_object("spelling", memroy="1Gi"), "gpukeeper/memroy is unknown"),
+        (pod_object("beside", "1Gi", gpus="2"), "gpukeeper/gpus is unknown"),
+        (prefixed, "gpukeeper.io/memory is unknown"),
+        (labelled, "is a label but must be an annotation"),
+        (pod_object("forgotten"), "lacks the annotation gpukeeper/memory"),
+        (with_variables("missing", "missing"), "no container has NVIDIA_VISIBLE_DEVICES"),
+        (with_variables("all", "all"), "container c0 sets NVIDIA_VISIBLE_DEVICES itself"),
+        (with_variables("second", "leased", "0"), "container c1 sets NVIDIA_VISIBLE_DEVICES"),
+    ]
+    plain = with_variables("plain", "missing")
+    plain["metadata"]["annotations"] = {}
+    world.submit(plain, *(pod for pod, _ in mistakes))
     assert "gpukeeper/devices" not in world.await_placement("plain")["metadata"]["annotations"]
-    for name, (_, saying) in mistakes.items():
-        world.await_refusal(name, saying)
+    for pod, saying in mistakes:
+        world.await_refusal(pod["metadata"]["name"], saying)
     assert not world.leases()
     mend = ["annotate", "pod/size", "-n", "default", "--overwrite", "gpukeeper/memory=8Gi"]
     world.cluster.kubectl(*mend)
     world.await_placement("size")
+    world.submit(with_variables("sidecars", "leased", "void", "missing"))
+    world.await_placement("sidecars")
 
 
-def test_only_shared_nodes_without_a_device_plugin_are_used(world):
-    others = [
-        node_object("private", shared=False),
-        node_object("plugin", **{"nvidia.com/gpu": "2"}),
+def test_a_size_may_be_any_quantity_of_kubernetes_or_of_the_cli(world):
+    sizes = {"8G": 8e9, "1500M": 1.5e9, "2e9": 2e9, "+1.5Gi": 1.5 * GIB, "900000k": 9e8}
+    sizes |= {"1073741824": GIB, " 2 gib\r\n": 2 * GIB, "3GB": 3e9}
+    pods = [pod_object(f"pod-{n}", text, placement=" Spread") for n, text in enumerate(sizes)]
+    world.submit(*pods)
+    uids = [world.await_placement(pod["metadata"]["name"])["metadata"]["uid"] for pod in pods]
+    leased = {lease.holder.pod_uid: lease.size_bytes for lease in world.leases()}
+    assert [leased[uid] for uid in uids] == list(sizes.values())
+
+
+def test_only_shared_nodes_whose_gpus_nobody_else_hands_out_are_used(world):
+    plugins = ["nvidia.com/gpu", "nvidia.com/gpu.shared", "nvidia.com/mig-1g.10gb"]
+    plugins += ["aliyun.com/gpu-mem", "volcano.sh/vgpu-number"]
+    harmless = {"nvidia.com/hostdev": "2", "amd.com/gpu": "1", "nvidia.com/gpu": "0"}
+    others = [node_object(f"plugin-{n}", **{name: "2"}) for n, name in enumerate(plugins)]
+    others += [node_object("private", shared=False), node_object("dra")]
+    others += [node_object("harmless", **harmless)]
+    pool = {"name": "dra", "generation": 1, "resourceSliceCount": 1}
+    others += [
+        {"apiVersion": "resource.k8s.io/v1", "kind": "ResourceSlice", "metadata": {"name": "dra"}}
+        | {"spec": {"driver": "gpu.nvidia.com", "nodeName": "dra", "pool": pool}}
     ]
     world.cluster.apply(*others)
     try:
         world.submit(pod_object("huge", "11Gi"))
         world.await_refusal("huge", "1 node(s) lacked the label gpukeeper/shared=true")
-        world.await_refusal("huge", "1 node(s) advertised nvidia.com/gpu")
+        for name in plugins:
+            world.await_refusal("huge", f"1 node(s) advertised {name},")
+        world.await_refusal("huge", "1 node(s) had GPUs that the DRA driver gpu.nvidia.com owns")
+        world.await_refusal("huge", "1 node(s) had no gpukeeperd that answers")
     finally:
-        world.cluster.kubectl("delete", "nodes", "private", "plugin")
+        world.cluster.attempt("delete", "--filename=-", objects=others)
 
 
 def test_a_refusal_evicts_nobody(world):

@@ -60,7 +60,7 @@ class Cluster(contextlib.ExitStack):
         self.folder = folder
         self._token = secrets.token_hex()
 
-    def start(self):
+    def start(self, *apiserver_flags):
         folder, token = self.folder, self._token
         client, peer, port = free_ports(3)
         etcd, peers = f"http://127.0.0.1:{client}", f"http://127.0.0.1:{peer}"
@@ -89,6 +89,7 @@ class Cluster(contextlib.ExitStack):
             "--service-cluster-ip-range=10.0.0.0/24",
             "--endpoint-reconciler-type=none",
             "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
+            *apiserver_flags,
         )
         self.url = f"https://127.0.0.1:{port}"
         server = {"server": self.url, "certificate-authority": "apiserver.crt"}
@@ -118,7 +119,7 @@ class Cluster(contextlib.ExitStack):
         self.callback(process.kill)
 
     def attempt(self, *words, objects=()):
-        options = {"env": private_environment(self.folder), "input": yaml.safe_dump_all(objects)}
+        options = {"env": private_environment(self.folder), "input": "\n".join(map(json.dumps, objects))}
         command = [tool("cluster", "kubectl"), *words]
         return subprocess.run(command, capture_output=True, text=True, timeout=60, **options)
 

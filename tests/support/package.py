@@ -17,6 +17,7 @@ class Package:
         self.root = root
         self.cli = root / "bin/gpukeeper"
         self.daemon = root / "bin/gpukeeperd"
+        self.dra = root / "bin/gpukeeper-dra"
         self.extender = root / "bin/gpukeeper-extender"
         self.simulator = root / "bin/gpukeeper-sim"
         self.worker = root / "lib/gpukeeper/gpukeeper-worker"

@@ -12,6 +12,7 @@ import pytest
 
 from support.daemon import children_of
 from support.job import job_environment
+from support.machine import output_of
 
 # A test of the chart holds it to these.
 CHART_CAPABILITIES = ["SYS_PTRACE", "DAC_OVERRIDE"]
@@ -41,6 +42,14 @@ def seeing(machine, stand_ins):
     if subprocess.run([*prefix, "true"], capture_output=True).returncode != 0:
         pytest.skip("this machine allows no mount namespace")
     return wrapped(machine, prefix)
+
+
+def put_in_pod(daemon, pid, pod_uid):
+    """Shows a process as that pod's to a daemon, which needs its own mount namespace."""
+    cgroup = daemon.folder / f"cgroup-{pid}"
+    cgroup.write_text(f"0::/kubepods/besteffort/pod{pod_uid}/{'5d' * 32}\n")
+    enter = ["nsenter", f"--target={daemon.process.pid}", "-U", "-m", "--preserve-credentials"]
+    output_of([*enter, "mount", "--bind", cgroup, f"/proc/{pid}/cgroup"])
 
 
 def with_the_charts_capabilities(machine):

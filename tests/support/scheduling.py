@@ -14,7 +14,7 @@ from support import wait_until
 from support.certificates import project, ssl_context
 from support.cluster import free_ports, render
 from support.job import Job
-from support.machine import output_of
+from support.pod import put_in_pod
 from support.tools import ROOT
 
 VALUES = {"scheduler": {"enabled": True, "image": "kube-scheduler:test"}}
@@ -25,7 +25,8 @@ SERVER = yaml.safe_load((EXAMPLES / "inference-server.yaml").read_text())["spec"
 
 def node_object(name, shared=True, **resources):
     room = {"cpu": "64", "memory": "512Gi", "pods": "200", **resources}
-    metadata = {"name": name, "labels": {"gpukeeper/shared": "true"} if shared else {}}
+    labels = {"kubernetes.io/hostname": name} | ({"gpukeeper/shared": "true"} if shared else {})
+    metadata = {"name": name, "labels": labels}
     status = {"capacity": room, "allocatable": room}
     return {"apiVersion": "v1", "kind": "Node", "metadata": metadata, "status": status}
 
@@ -85,7 +86,7 @@ class Installation:
         config = yaml.safe_load(self._here(text))
         config["clientConnection"] = {"kubeconfig": f"{self.cluster.folder}/scheduler.kubeconfig"}
         project(self.root / "config", {"config.yaml": yaml.safe_dump(config).encode()})
-        self.cluster.run("kube-scheduler", *self.arguments("kube-scheduler"))
+        self.cluster.run("kube-scheduler", *self.arguments("kube-scheduler"), "--secure-port=0")
 
     def pods(self):
         listed = self.cluster.read("/api/v1/namespaces/default/pods")
@@ -98,14 +99,14 @@ class Installation:
 class Extender(contextlib.AbstractContextManager):
     """On leaving, it must stop cleanly."""
 
-    def __init__(self, installation, package, daemons, log):
+    def __init__(self, installation, package, daemons, log, more_flags=()):
         self._installation, self._log, self._killed = installation, log, False
         flags = installation.arguments("extender")
         flags += [f"--fleet={','.join(daemon.tls_address for daemon in daemons)}"]
         flags += [f"--kube_api={installation.cluster.url}"]
         flags += [f"--kube_account_dir={installation.root}/account"]
         with log.open("w") as file:
-            self.process = subprocess.Popen([package.extender, *flags], stderr=file)
+            self.process = subprocess.Popen([package.extender, *flags, *more_flags], stderr=file)
         try:
             wait_until(lambda: "daemons answer" in self.log() or self.process.poll(), 60)
             assert self.process.poll() is None, self.log()
@@ -153,8 +154,5 @@ def container_of(pod, machine, daemon):
     variables["CUDA_VISIBLE_DEVICES"] = variables.pop("NVIDIA_VISIBLE_DEVICES")
     socket = variables.pop("CUDA_INJECTION64_PATH", None) and daemon.agent_socket
     with Job(machine, socket, **variables) as job:
-        cgroup = daemon.folder / f"cgroup-{job.pid}"
-        cgroup.write_text(f"0::/kubepods/besteffort/pod{pod['metadata']['uid']}/{'5d' * 32}\n")
-        enter = ["nsenter", f"--target={daemon.process.pid}", "-U", "-m", "--preserve-credentials"]
-        output_of([*enter, "mount", "--bind", cgroup, f"/proc/{job.pid}/cgroup"])
+        put_in_pod(daemon, job.pid, pod["metadata"]["uid"])
         yield job

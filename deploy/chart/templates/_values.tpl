@@ -14,8 +14,14 @@ a string. Every template includes it first. It prints nothing, and is safe to re
 {{- if hasKey $v "networkPolicy" }}
 {{- $_ := set $v.networkPolicy "from" ($v.networkPolicy.from | default list) }}
 {{- end }}
-{{- if hasKey $v "scheduler" }}
-{{- $_ := set $v.scheduler "resources" ($v.scheduler.resources | default dict) }}
+{{- range list "scheduler" "dra" }}
+{{- if hasKey $v . }}
+{{- $_ := set (get $v .) "resources" ((get $v .).resources | default dict) }}
+{{- end }}
+{{- end }}
+{{- /* `helm upgrade --reuse-values` from a release without these keys leaves them out. */}}
+{{- if and (hasKey $v "hostPaths") (not ($v.dra).enabled) }}
+{{- $_ := merge $v.hostPaths (pick (include "gpukeeper.defaults" . | fromYaml).hostPaths "kubelet" "cdi" "staticCdi") }}
 {{- end }}
 {{- include "gpukeeper.restoreDefaults" (list $v (include "gpukeeper.defaults" . | fromYaml) "") }}
 
@@ -67,6 +73,13 @@ hostPaths:
   state: /var/lib/gpukeeper
   agent: /opt/gpukeeper/agent
   podLogs: /var/log/pods
+  kubelet: /var/lib/kubelet
+  cdi: /var/run/cdi
+  staticCdi: /etc/cdi
+dra:
+  enabled: false
+  nvidiaDevice: nvidia.com/gpu=UUID
+  resources: {requests: {cpu: 10m, memory: 48Mi}}
 scheduler:
   enabled: false
   resources: {requests: {cpu: 100m, memory: 128Mi}}

@@ -24,6 +24,9 @@ spec:
       # The driver names processes by the host's pids.
       hostPID: true
       automountServiceAccountToken: false
+      {{- if .Values.dra.enabled }}
+      serviceAccountName: gpukeeper-dra
+      {{- end }}
       # The daemon stops at once, unless a suspension or a resumption must end its step.
       terminationGracePeriodSeconds: 300
       {{- include "gpukeeper.commonPod" . | nindent 6 }}
@@ -131,6 +134,9 @@ spec:
             - {name: driver, mountPath: /usr/local/nvidia, readOnly: true}
             {{- end }}
             {{- with .Values.extraVolumeMounts }}{{ toYaml . | nindent 12 }}{{ end }}
+        {{- if .Values.dra.enabled }}
+        {{- include "gpukeeper.draContainer" . | nindent 8 }}
+        {{- end }}
       volumes:
         - name: runtime
           hostPath: {path: {{ quote .Values.hostPaths.runtime }}, type: DirectoryOrCreate}
@@ -149,5 +155,8 @@ spec:
         {{- with .Values.driver.hostPath }}
         - name: driver
           hostPath: {path: {{ quote . }}, type: DirectoryOrCreate}
+        {{- end }}
+        {{- if .Values.dra.enabled }}
+        {{- include "gpukeeper.draVolumes" . | nindent 8 }}
         {{- end }}
         {{- with .Values.extraVolumes }}{{ toYaml . | nindent 8 }}{{ end }}

@@ -7,8 +7,13 @@ spec:
   podSelector:
     matchLabels:
       {{- include "gpukeeper.selector" . | nindent 6 }}
+  {{- if .Values.dra.enabled }}
+  # The DRA driver calls the API server, whose address and port a policy cannot know.
+  policyTypes: [Ingress]
+  {{- else }}
   # The daemon calls nobody, so no egress is allowed.
   policyTypes: [Ingress, Egress]
+  {{- end }}
   ingress:
     - ports:
         - {port: 9470, protocol: TCP}

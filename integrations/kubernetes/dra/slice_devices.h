@@ -1,0 +1,23 @@
+#ifndef GPUKEEPER_INTEGRATIONS_KUBERNETES_DRA_SLICE_DEVICES_H_
+#define GPUKEEPER_INTEGRATIONS_KUBERNETES_DRA_SLICE_DEVICES_H_
+
+#include <cstdint>
+#include <string>
+
+#include "gpukeeper/client.h"
+
+namespace gpukeeper::kubernetes {
+
+// Whether new claims may be given it.
+bool IsOffered(const v1::Device& device);
+
+// No limit holds on a MIG instance, and an exclusive GPU takes one process.
+bool CanBeShared(const v1::Device& device);
+
+// A device of a ResourceSlice, in JSON. One claim can have `capacity_bytes`, and all together
+// `overcommit` times that. A MIG instance, or a GPU in exclusive mode, is given whole.
+std::string SliceDeviceOf(const v1::Device& device, uint64_t capacity_bytes, double overcommit);
+
+}  // namespace gpukeeper::kubernetes
+
+#endif  // GPUKEEPER_INTEGRATIONS_KUBERNETES_DRA_SLICE_DEVICES_H_
