@@ -9,7 +9,16 @@ import subprocess
 import pytest
 
 from support import GIB, wait_until
-from support.dra import POD, TEMPLATE, DraCluster, claim_and_pod, config, dra_nodes, request, results_of
+from support.dra import (
+    POD,
+    TEMPLATE,
+    DraCluster,
+    claim_and_pod,
+    config,
+    dra_nodes,
+    request,
+    results_of,
+)
 from support.job import START
 from support.lending import FLAGS, with_data
 from support.machine import output_of
@@ -36,7 +45,9 @@ def start_node(cluster, simulate, start_daemon, new_folder):
 
 def test_a_burst_of_claims_fills_the_gpus_without_overbooking(cluster, start_node):
     nodes = {name: start_node(name, gpus=2) for name in NAMES}
-    sizes = dict(zip(map("pod-{}".format, range(30)), itertools.cycle([1, 2, 3, 4, 6]), strict=False))
+    sizes = dict(
+        zip(map("pod-{}".format, range(30)), itertools.cycle([1, 2, 3, 4, 6]), strict=False)
+    )
     cluster.apply(*(x for n, gib in sizes.items() for x in claim_and_pod(n, request(f"{gib}Gi"))))
     gpus = [(name, uuid.lower()) for name, node in nodes.items() for uuid in node.uuids]
 
@@ -56,8 +67,12 @@ def test_a_burst_of_claims_fills_the_gpus_without_overbooking(cluster, start_nod
         for name, node in nodes.items():
             own = {n: c for n, c in allocated.items() if results_of(c)[0]["pool"] == name}
             assert {answer.error for answer in node.kubelet.prepare(*own.values())} <= {""}
-            assert {(x.name, x.device.lower(), x.held_bytes) for x in node.leases()} == {
-                (f"leases/claim-{c['metadata']['uid']}-0", f"devices/{results_of(c)[0]['device']}", sizes[n] * GIB)
+            assert {(x.name, x.device.lower(), x.size_bytes) for x in node.leases()} == {
+                (
+                    f"leases/claim-{c['metadata']['uid']}-0",
+                    f"devices/{results_of(c)[0]['device']}",
+                    sizes[n] * GIB,
+                )
                 for n, c in own.items()
             }
             assert cluster.offered(name) == dict.fromkeys(node.uuids, "10Gi")
@@ -70,7 +85,9 @@ def test_a_burst_of_claims_fills_the_gpus_without_overbooking(cluster, start_nod
 
 
 @pytest.mark.unsanitized
-def test_a_real_container_from_the_example_is_stopped_at_its_limit(cluster, start_node, package, new_folder):
+def test_a_real_container_from_the_example_is_stopped_at_its_limit(
+    cluster, start_node, package, new_folder
+):
     if subprocess.run(["unshare", "--map-root-user", "--net", "true"]).returncode != 0:
         pytest.skip("this machine allows no namespaces in which to run containers")
     node, folder = start_node(gpus=2), new_folder()
@@ -81,7 +98,10 @@ def test_a_real_container_from_the_example_is_stopped_at_its_limit(cluster, star
     podman = podman_run(folder, node.cdi_dir)
 
     def workload(size):
-        options = [f"--volume={package.simulator}:/gpukeeper-sim:ro", "--env=LD_LIBRARY_PATH=/usr/local/nvidia/lib64"]
+        options = [
+            f"--volume={package.simulator}:/gpukeeper-sim:ro",
+            "--env=LD_LIBRARY_PATH=/usr/local/nvidia/lib64",
+        ]
         job = ["--rootfs", folder / "root", "/gpukeeper-sim", "workload", f"--live={size}"]
         return [*podman, *devices, *options, *job]
 
@@ -100,6 +120,37 @@ def test_a_real_container_from_the_example_is_stopped_at_its_limit(cluster, star
     assert node.kubelet.unprepare(claim) == [""]
     gone = subprocess.run(workload("1GiB"), capture_output=True, text=True, timeout=100)
     assert "unresolvable CDI devices gpukeeper/claim=" in gone.stderr
+
+
+def test_a_claim_for_more_devices_than_a_node_has_does_not_crash_the_scheduler(cluster, start_node):
+    node = start_node(gpus=2)
+    many = cluster.allocate("many", request("128Mi", count=32))
+    assert len(results_of(many)) == 32
+    for name, requests in [("three", "xyz"), ("two", "xy")]:
+        claim, pod = claim_and_pod(name, *(request("1Gi", name=each) for each in requests))
+        claim["spec"]["devices"]["constraints"] = [{"distinctAttribute": "gpukeeper/uuid"}]
+        cluster.apply(claim, pod)
+    two = wait_until(lambda: cluster.allocated().get("two"), 60)
+    assert {result["device"] for result in results_of(two)} == {uuid.lower() for uuid in node.uuids}
+    wait_until(lambda: cluster.is_unschedulable("three"), 60)
+
+
+def test_placeholders_are_no_gpus_and_go_with_an_upgrade(cluster, start_node):
+    node = start_node("b")
+    loose = {
+        "apiVersion": "resource.k8s.io/v1",
+        "kind": "DeviceClass",
+        "metadata": {"name": "loose"},
+    }
+    cluster.apply(
+        loose | {"spec": {"selectors": [{"cel": {"expression": 'device.driver == "gpukeeper"'}}]}}
+    )
+    (answer,) = node.kubelet.prepare(cluster.allocate("job", request("1Gi", device_class="loose")))
+    assert "selects a placeholder" in answer.error
+    for version, count in [("v1.35.0-gke.1", 1), ("v1.34.3+k3s1", 33)]:
+        status = {"status": {"nodeInfo": {"kubeletVersion": version}}}
+        cluster.kubectl("patch", "node/b", "--subresource=status", "-p", json.dumps(status))
+        wait_until(lambda count=count: len(cluster.slices("b")[0]["spec"]["devices"]) == count)
 
 
 def test_a_claim_selects_by_attributes(cluster, start_node):
@@ -132,7 +183,9 @@ def test_a_gpu_that_fails_or_is_cordoned_is_withdrawn(cluster, start_node):
 def test_a_mig_instance_is_given_whole(cluster, start_node):
     node = start_node()
     node.machine.fault(0, "mig=2")
-    wait_until(lambda: [uuid[:3] for uuid in cluster.offered("a")] == [] and "no CDI device" in node.log())
+    wait_until(
+        lambda: [uuid[:3] for uuid in cluster.offered("a")] == [] and "no CDI device" in node.log()
+    )
     node.uuids = [device.uuid for device in node.api.ListDevices().devices[1:]]
     node.write_nvidias_spec()
     wait_until(lambda: sorted(cluster.offered("a")) == sorted(node.uuids))
@@ -141,7 +194,9 @@ def test_a_mig_instance_is_given_whole(cluster, start_node):
     assert [lease.size_bytes > 4 * GIB for lease in node.leases()] == [True, True]
 
 
-def test_memory_that_is_used_outside_is_not_offered_and_a_late_loss_is_explained(cluster, start_node):
+def test_memory_that_is_used_outside_is_not_offered_and_a_late_loss_is_explained(
+    cluster, start_node
+):
     node = start_node()
     claim = cluster.allocate("early", request("8Gi"))
     with node.machine.workload("--live=5GiB"):
@@ -160,7 +215,9 @@ def test_memory_that_is_used_outside_is_not_offered_and_a_late_loss_is_explained
 def test_a_cache_above_a_claim_that_lends_it_is_still_offered(cluster, start_node):
     node = start_node()
     lends = [config(limit="none", allow=["reclaim"])]
-    with node.job(node.prepared(cluster.allocate("notebook", request("2Gi"), configs=lends))) as job:
+    with node.job(
+        node.prepared(cluster.allocate("notebook", request("2Gi"), configs=lends))
+    ) as job:
         job(f"{with_data(GIB)}; cache(8 * GIB)")
         # The slice shows this lease only together with the cache.
         node.api.lease(128 * 2**20)
@@ -180,10 +237,15 @@ def test_an_overcommitted_node_serves_twice_its_memory_to_claims_that_sleep(clus
         cluster.kubectl(*label, "gpukeeper/overcommit=2")
         node.await_offer("20Gi")
         shared = {"device_class": "gpukeeper-overcommitted"}
-        cluster.apply(*claim_and_pod("firm", request("1Gi")), *claim_and_pod("huge", request("11Gi", **shared)))
+        cluster.apply(
+            *claim_and_pod("firm", request("1Gi")),
+            *claim_and_pod("huge", request("11Gi", **shared)),
+        )
         jobs = []
         for number in range(4):
-            claim = cluster.allocate(f"server-{number}", request("5Gi", **shared), configs=[config(allow="none")])
+            claim = cluster.allocate(
+                f"server-{number}", request("5Gi", **shared), configs=[config(allow="none")]
+            )
             jobs.append(stack.enter_context(node.job(node.prepared(claim))))
             jobs[-1](f"{START}; data = filled(4 * GIB, {number})")
         assert any(map(node.api.is_asleep, jobs))
@@ -199,7 +261,9 @@ def test_no_gpu_is_offered_that_another_allocator_has_or_cdi_lacks(cluster, star
 
     def advertise(count):
         status = {kind: {"nvidia.com/gpu.shared": count} for kind in ("capacity", "allocatable")}
-        cluster.kubectl("patch", "node/b", "--subresource=status", "-p", json.dumps({"status": status}))
+        cluster.kubectl(
+            "patch", "node/b", "--subresource=status", "-p", json.dumps({"status": status})
+        )
 
     advertise("4")
     node.await_offer(None)
@@ -208,7 +272,11 @@ def test_no_gpu_is_offered_that_another_allocator_has_or_cdi_lacks(cluster, star
     node.await_offer("10Gi")
 
     pool = {"name": "b", "generation": 1, "resourceSliceCount": 1}
-    rival = {"apiVersion": "resource.k8s.io/v1", "kind": "ResourceSlice", "metadata": {"name": "rival"}}
+    rival = {
+        "apiVersion": "resource.k8s.io/v1",
+        "kind": "ResourceSlice",
+        "metadata": {"name": "rival"},
+    }
     cluster.apply(rival | {"spec": {"driver": "gpu.nvidia.com", "nodeName": "b", "pool": pool}})
     node.await_offer(None)
     cluster.kubectl("delete", "resourceslice", "rival")
@@ -220,7 +288,9 @@ def test_no_gpu_is_offered_that_another_allocator_has_or_cdi_lacks(cluster, star
     assert f"nvidia.com/gpu={node.uuids[0]}" in cluster.warnings("CdiDeviceMissing")
 
 
-def test_the_slice_returns_after_the_kubelet_removes_it_and_is_otherwise_left_alone(cluster, start_node):
+def test_the_slice_returns_after_the_kubelet_removes_it_and_is_otherwise_left_alone(
+    cluster, start_node
+):
     node = start_node()
     cluster.kubectl("delete", "resourceslices", "--all")
     node.await_offer("10Gi")
@@ -243,16 +313,25 @@ def test_a_nodes_token_can_change_only_that_nodes_slice(cluster, start_node):
     delete = ["delete", "resourceslice", own["metadata"]["name"], "--dry-run=server"]
 
     def as_node(name, *words):
-        return cluster.attempt(*words, f"--token={(cluster.account(name) / 'token').read_text().strip()}")
+        return cluster.attempt(
+            *words, f"--token={(cluster.account(name) / 'token').read_text().strip()}"
+        )
 
     assert "only its own node's slice" in as_node("b", *delete).stderr
     assert as_node("a", *delete).returncode == 0
-    for verb, kind in [("get", "secrets"), ("get", "pods"), ("update", "resourceclaims"), ("patch", "nodes")]:
+    for verb, kind in [
+        ("get", "secrets"),
+        ("get", "pods"),
+        ("update", "resourceclaims"),
+        ("patch", "nodes"),
+    ]:
         assert as_node("a", "auth", "can-i", verb, kind).stdout == "no\n"
 
 
 @pytest.mark.unsanitized
-def test_without_the_feature_gate_it_says_so_and_gives_whole_gpus(new_folder, simulate, start_daemon):
+def test_without_the_feature_gate_it_says_so_and_gives_whole_gpus(
+    new_folder, simulate, start_daemon
+):
     with DraCluster(new_folder()) as cluster:
         cluster.install(["a"], shares=False)
         with dra_nodes(cluster, simulate, start_daemon, new_folder) as start:

@@ -18,7 +18,8 @@ pytestmark = pytest.mark.timeout(900)
 
 
 def device_class(name, **parameters):
-    spec = {"selectors": [{"cel": {"expression": 'device.driver == "gpukeeper"'}}]}
+    gpus = 'device.driver == "gpukeeper" && has(device.attributes["gpukeeper"].uuid)'
+    spec = {"selectors": [{"cel": {"expression": gpus}}]}
     spec["config"] = [{"opaque": {"driver": "gpukeeper", "parameters": parameters}}]
     kind = {"apiVersion": "resource.k8s.io/v1", "kind": "DeviceClass"}
     return kind | {"metadata": {"name": name}, "spec": spec}
@@ -52,7 +53,9 @@ def allocate_each(cluster, cases):
         *(
             each
             for number, (name, size, parameters) in enumerate(cases)
-            for each in claim_and_pod(f"case-{number}", request(size, device_class=name), configs=[config(**parameters)])
+            for each in claim_and_pod(
+                f"case-{number}", request(size, device_class=name), configs=[config(**parameters)]
+            )
         )
     )
     wait_until(lambda: len(cluster.allocated()) == len(cases), 60)
@@ -64,10 +67,19 @@ def test_limit_consent_and_priority_come_from_the_class_and_the_claim(cluster, n
         (("gpukeeper", "1Gi", {}), (GIB, 0, None)),
         (("gpukeeper", "1G", {"limit": "1G", "kind": "Any"}), (954 * 2**20, 0, None)),
         (("gpukeeper", "1Gi", {"limit": " None", "priority": 5}), (2**64 - 1, 5, None)),
-        (("gpukeeper", "1Gi", {"limit": 3 * GIB, "priority": "-3", "allow": []}), (3 * GIB, -3, None)),
-        (("gpukeeper", "1Gi", {"allow": "Suspend, reclaim", "limit": None}), (GIB, 0, "reclaim,suspend")),
+        (
+            ("gpukeeper", "1Gi", {"limit": 3 * GIB, "priority": "-3", "allow": []}),
+            (3 * GIB, -3, None),
+        ),
+        (
+            ("gpukeeper", "1Gi", {"allow": "Suspend, reclaim", "limit": None}),
+            (GIB, 0, "reclaim,suspend"),
+        ),
         (("batch", "1Gi", {}), (2 * GIB, -10, "suspend")),
-        (("batch", "3Gi", {"allow": ["reclaim"], "priority": -20}), (3 * GIB, -20, "reclaim,suspend")),
+        (
+            ("batch", "3Gi", {"allow": ["reclaim"], "priority": -20}),
+            (3 * GIB, -20, "reclaim,suspend"),
+        ),
     ]
     claims = allocate_each(cluster, [case for case, _ in cases])
     for claim, (_, expected) in zip(claims, cases, strict=True):
@@ -116,7 +128,9 @@ def test_a_claim_for_two_gpus_or_for_no_size_gets_those(cluster, start_node):
     node = start_node(gpus=2)
     claim = cluster.allocate("both", request(None, count=2))
     assert node.variables(node.prepared(claim))["NVIDIA_VISIBLE_DEVICES"] == "void"
-    assert sorted((x.device[8:], x.size_bytes) for x in node.leases()) == [(u, 10 * GIB) for u in sorted(node.uuids)]
+    assert sorted((x.device[8:], x.size_bytes) for x in node.leases()) == [
+        (u, 10 * GIB) for u in sorted(node.uuids)
+    ]
 
 
 def test_admin_access_gets_the_gpu_without_a_lease(cluster, node):
@@ -160,7 +174,9 @@ def test_both_calls_can_be_repeated_also_at_once_and_across_crashes(cluster, nod
 
 
 def test_after_a_reboot_living_claims_are_whole_and_gone_ones_are_cleaned_up(cluster, node):
-    kept, gone, replaced = (cluster.allocate(n, request("3Gi")) for n in ("kept", "gone", "replaced"))
+    kept, gone, replaced = (
+        cluster.allocate(n, request("3Gi")) for n in ("kept", "gone", "replaced")
+    )
     devices = node.prepared(kept)
     files = node.files()
     for claim in (gone, replaced):
@@ -238,7 +254,9 @@ def test_the_first_format_of_a_record_opens_whole(cluster, node):
     (node.kubelet_dir / f"plugins/gpukeeper/claims/{uid}.json").write_text(json.dumps(record))
     node.start_driver()
     assert {token, "reclaim"} <= set(node.variables(node.prepared(claim)).values())
-    assert [(x.size_bytes, x.limit_bytes, x.priority) for x in node.leases()] == [(GIB, 2 * GIB, -2)]
+    assert [(x.size_bytes, x.limit_bytes, x.priority) for x in node.leases()] == [
+        (GIB, 2 * GIB, -2)
+    ]
 
 
 def test_bad_calls_and_a_refused_registration_are_explained(cluster, node):

@@ -155,8 +155,9 @@ def test_it_passes_its_probes_and_answers_each_role_over_mutual_tls(node):
         assert "loud fan" in node.execute("gpukeeper", "devices", "1")
 
 
-def test_it_has_the_extender_and_can_look_names_up(node):
-    assert node.execute("gpukeeper-extender", "--version").startswith("gpukeeper-extender")
+def test_it_has_the_extender_and_the_dra_driver_and_can_look_names_up(node):
+    for program in ("gpukeeper-extender", "gpukeeper-dra"):
+        assert node.execute(program, "--version").startswith(program)
     (node.image.root / "etc/hosts").write_text("127.0.0.1 daemons.test\n")
     with node.daemon():
         shown = node.execute("gpukeeper", "node", "--fleet=daemons.test", "--tls-dir=/viewer")

@@ -7,6 +7,7 @@ from pathlib import Path
 import grpc
 import pytest
 
+from support.cluster import CHART, helm
 from support.machine import SimulatedMachine, output_of
 from support.package import Package
 
@@ -110,6 +111,18 @@ def test_tls_works_with_the_toolchain_out_of_reach(unpacked, without_toolchain, 
         assert "over-tls" in output_of([*without_toolchain, unpacked.cli, "node", *flags])
     finally:
         server.stop(None).wait()
+
+
+def test_the_chart_in_the_package_renders_as_the_checkouts(unpacked, new_folder):
+    def kinds_from(chart):
+        done = helm(
+            new_folder(), "template", "gpukeeper", chart, f"--values={chart}/values-gke.yaml"
+        )
+        assert done.returncode == 0, done.stderr
+        return re.findall("^kind: .*", done.stdout, re.MULTILINE)
+
+    assert "kind: DaemonSet" in kinds_from(CHART)
+    assert kinds_from(unpacked.root / "share/gpukeeper/chart") == kinds_from(CHART)
 
 
 def test_the_bundled_libraries_licences_are_listed(unpacked):

@@ -202,7 +202,9 @@ def test_a_runtime_that_takes_only_cdi_names_gets_those(world):
     world.submit(pod_object("pair", "1Gi", gpu_count="2"))
     pod = world.await_placement("pair")
     leases = {lease.name: lease.device for lease in world.leases()}
-    assert devices_of(pod) == [x.replace("devices/", "runtime.nvidia.com/gpu=") for x in leases.values()]
+    assert devices_of(pod) == [
+        x.replace("devices/", "runtime.nvidia.com/gpu=") for x in leases.values()
+    ]
     world.extender.kill()
     world.daemons[pod["spec"]["nodeName"]].admin.DeleteLease(name=max(leases))
     world.start_extender()

@@ -119,7 +119,10 @@ class Cluster(contextlib.ExitStack):
         self.callback(process.kill)
 
     def attempt(self, *words, objects=()):
-        options = {"env": private_environment(self.folder), "input": "\n".join(map(json.dumps, objects))}
+        options = {
+            "env": private_environment(self.folder),
+            "input": "\n".join(map(json.dumps, objects)),
+        }
         command = [tool("cluster", "kubectl"), *words]
         return subprocess.run(command, capture_output=True, text=True, timeout=60, **options)
 

@@ -92,8 +92,11 @@ class DraCluster(Cluster):
 
     def offered(self, node):
         """Each device's capacity, by UUID."""
-        devices = [d for each in self.slices(node) for d in each["spec"].get("devices") or []]
-        return {d["attributes"]["uuid"]["string"]: d["capacity"]["memory"]["value"] for d in devices}
+        listed = [d for each in self.slices(node) for d in each["spec"].get("devices") or []]
+        devices = [d for d in listed if not d["name"].startswith("placeholder-")]
+        return {
+            d["attributes"]["uuid"]["string"]: d["capacity"]["memory"]["value"] for d in devices
+        }
 
     def warnings(self, reason):
         events = self.read(f"/api/v1/events?fieldSelector=reason={reason}")["items"]
@@ -120,7 +123,10 @@ class DraNode(contextlib.AbstractContextManager):
         libraries = self.machine.package.root / "lib/gpukeeper/sim"
         mounts = [
             {"hostPath": str(path), "containerPath": target, "options": ["bind"]}
-            for path, target in {libraries: "/usr/local/nvidia/lib64", self.machine.folder: "/gpus"}.items()
+            for path, target in {
+                libraries: "/usr/local/nvidia/lib64",
+                self.machine.folder: "/gpus",
+            }.items()
         ]
         devices = [
             {"name": uuid, "containerEdits": {"env": [f"CUDA_VISIBLE_DEVICES={uuid}"]}}
@@ -132,7 +138,9 @@ class DraNode(contextlib.AbstractContextManager):
         (self.cdi_dir / "nvidia.yaml").write_text(yaml.safe_dump(spec))
 
     def start_daemon(self, *flags):
-        self.daemon = self._start_daemon(self.machine, *flags, folder=self.daemon and self.daemon.folder)
+        self.daemon = self._start_daemon(
+            self.machine, *flags, folder=self.daemon and self.daemon.folder
+        )
         self.api = self.daemon.once_ready().admin
 
     def start_driver(self, *flags):
@@ -158,7 +166,9 @@ class DraNode(contextlib.AbstractContextManager):
     def await_offer(self, *capacities):
         """In the GPUs' order, and None for one that is not offered."""
         wanted = {uuid: size for uuid, size in zip(self.uuids, capacities, strict=True) if size}
-        wait_until(lambda: self.cluster.slices(self.name) and self.cluster.offered(self.name) == wanted, 40)
+        wait_until(
+            lambda: self.cluster.slices(self.name) and self.cluster.offered(self.name) == wanted, 40
+        )
 
     def kill_driver(self):
         self.process.kill()
@@ -184,7 +194,9 @@ class DraNode(contextlib.AbstractContextManager):
     def variables(self, cdi_devices):
         """What a container with these devices gets, less the paths that are only in there."""
         specs = [json.loads(path.read_text()) for path in self.cdi_dir.glob("*.json")]
-        edits = {f"{s['kind']}={d['name']}": d["containerEdits"] for s in specs for d in s["devices"]}
+        edits = {
+            f"{s['kind']}={d['name']}": d["containerEdits"] for s in specs for d in s["devices"]
+        }
         ours = [edits[name] for name in cdi_devices if name.startswith("gpukeeper/")]
         uuids = dict.fromkeys(n.split("=")[1] for n in cdi_devices if n.startswith("nvidia.com/"))
         variables = {"CUDA_VISIBLE_DEVICES": ",".join(uuids)}

@@ -12,9 +12,13 @@ from support.tools import tool
 
 def descriptors_in(program):
     """A Go program has its protos' descriptors as they are, or from an older generator gzipped."""
-    yield re.search(rb"\n.staging/[\w/.]+\x12\x12pluginregistration.*?b\x06proto3", program, re.S)[0]
+    yield re.search(rb"\n.staging/[\w/.]+\x12\x12pluginregistration.*?b\x06proto3", program, re.S)[
+        0
+    ]
     for start in re.finditer(rb"\x1f\x8b\x08\0\0\0\0\0\x02\xff", program):
-        raw = zlib.decompressobj(wbits=31).decompress(program[start.start() : start.start() + 100_000])
+        raw = zlib.decompressobj(wbits=31).decompress(
+            program[start.start() : start.start() + 100_000]
+        )
         if b"\x12\x1ek8s.io.kubelet.pkg.apis.dra.v1" in raw:
             yield raw
 
@@ -35,7 +39,9 @@ def methods():
 
 def call(socket, name, timeout=60, **fields):
     method = methods()[name]
-    request, response = map(message_factory.GetMessageClass, (method.input_type, method.output_type))
+    request, response = map(
+        message_factory.GetMessageClass, (method.input_type, method.output_type)
+    )
     with grpc.insecure_channel(f"unix://{socket}", [("grpc.enable_http_proxy", 0)]) as channel:
         path = f"/{method.containing_service.full_name}/{name}"
         stub = channel.unary_unary(path, request.SerializeToString, response.FromString)

@@ -19,7 +19,9 @@ metadata:
 spec:
   selectors:
     - cel:
-        expression: device.driver == "gpukeeper" && {{ if eq $name "gpukeeper" }}!{{ end }}device.attributes["gpukeeper"].overcommitted
+        expression: >-
+          device.driver == "gpukeeper" && has(device.attributes["gpukeeper"].uuid) &&
+          {{ if eq $name "gpukeeper" }}!{{ end }}device.attributes["gpukeeper"].overcommitted
   {{- with $parameters }}
   config:
     - opaque: {driver: gpukeeper, parameters: {{ toJson . }}}

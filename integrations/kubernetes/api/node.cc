@@ -23,6 +23,7 @@ Node Node::From(const Json& json) {
   const Json metadata = json["metadata"];
   Node node{.name = metadata["name"].text(),
             .uid = metadata["uid"].text(),
+            .kubelet_version = json["status"]["nodeInfo"]["kubeletVersion"].text(),
             .overcommit = metadata["labels"][kOvercommitLabel].text()};
   // The capacity stays while the plugin restarts, when nothing is allocatable.
   for (const char* kind : {"capacity", "allocatable"}) {

@@ -18,6 +18,8 @@ struct Node {
 
   std::string name;
   std::string uid;
+  // As "v1.35.2". The control plane is at least as new.
+  std::string kubelet_version;
   // An extended resource under which a device plugin hands out its NVIDIA GPUs. Empty if none does.
   std::string plugin_resource;
   // The value of kOvercommitLabel.

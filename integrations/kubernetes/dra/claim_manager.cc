@@ -109,6 +109,10 @@ absl::Status ClaimManager::Record(const ClaimRecord& named, const Json& claim) {
   ClaimRecord record = named;
   record.mutable_shares()->Assign(shares.begin(), shares.end());
   for (Share& share : *record.mutable_shares()) {
+    if (share.device().starts_with(kPlaceholderPrefix))
+      return absl::InvalidArgumentError(
+          "The claim's DeviceClass selects a placeholder, which is no GPU. Begin its expression as "
+          "that of the class gpukeeper does, and make a new claim.");
     if (share.admin_access()) continue;
     if (share.size_bytes() == 0) {
       ABSL_ASSIGN_OR_RETURN(const uint64_t bytes, WholeSizeOf(share));

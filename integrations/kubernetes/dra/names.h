@@ -13,6 +13,7 @@ namespace gpukeeper::kubernetes {
 
 inline constexpr const char* kDriverName = "gpukeeper";
 inline constexpr std::string_view kClaimLeasePrefix = "leases/claim-";
+inline constexpr std::string_view kPlaceholderPrefix = "placeholder-";
 
 // A device's name in a ResourceSlice must be in lower case. NVML's UUIDs are, but for "GPU" or
 // "MIG".

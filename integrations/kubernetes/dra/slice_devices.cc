@@ -3,7 +3,9 @@
 #include <string>
 #include <vector>
 
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
 #include "common/json/json_string.h"
 #include "integrations/kubernetes/dra/names.h"
 
@@ -56,6 +58,22 @@ std::string SliceDeviceOf(const v1::Device& device, uint64_t capacity_bytes, dou
       R"({{"name": {}, "attributes": {{{}}}, "allowMultipleAllocations": {}, "capacity": {{"memory": {{"value": "{}Mi"{}}}}}}})",
       JsonString(DeviceNameOf(device.uuid())), AttributesOf(device, factor > 1), is_shared,
       static_cast<uint64_t>(static_cast<double>(mib) * factor), is_shared ? policy : "");
+}
+
+std::vector<std::string> PlaceholdersFor(const std::string& kubelet_version) {
+  constexpr int kFirstMendedMinor = 35;
+  constexpr int kMaxDevicesOfClaim = 32;
+  const std::vector<std::string> parts = absl::StrSplit(kubelet_version, '.');
+  if (int minor = 0;
+      parts.size() > 1 && absl::SimpleAtoi(parts[1], &minor) && minor >= kFirstMendedMinor)
+    return {};
+  std::vector<std::string> placeholders;
+  placeholders.reserve(kMaxDevicesOfClaim);
+  for (int number = 0; number < kMaxDevicesOfClaim; ++number)
+    placeholders.push_back(std::format(
+        R"({{"name": "{}{}", "allowMultipleAllocations": true, "capacity": {{"memory": {{"value": "1Pi"}}}}}})",
+        kPlaceholderPrefix, number));
+  return placeholders;
 }
 
 }  // namespace gpukeeper::kubernetes

@@ -91,7 +91,8 @@ std::string SlicePublisher::ListDevices(const Node& node, const DaemonState& sta
   const std::set<std::string> lenders = LendersAmong(claims_->All());
   const double overcommit = OvercommitOf(node);
   const std::map<std::string, Capacity> before = std::exchange(capacities_, {});
-  std::vector<std::string> devices;
+  std::vector<std::string> devices = PlaceholdersFor(node.kubelet_version);
+  const size_t placeholders = devices.size();
   for (const v1::Device& device : state.devices.devices()) {
     if (!IsOffered(device) || devices.size() == kMaxSliceDevices) continue;
     if (const std::string name = NvidiaDeviceOf(device.uuid(), claims_->cdi()); !specs_.Has(name)) {
@@ -112,7 +113,7 @@ std::string SlicePublisher::ListDevices(const Node& node, const DaemonState& sta
     if (capacity.published_bytes > 0)
       devices.push_back(SliceDeviceOf(device, capacity.published_bytes, overcommit));
   }
-  return absl::StrJoin(devices, ", ");
+  return devices.size() == placeholders ? "" : absl::StrJoin(devices, ", ");
 }
 
 bool SlicePublisher::HasRival(const Node& node) const {
