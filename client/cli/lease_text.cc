@@ -30,6 +30,7 @@ Cell UseOf(const v1::Lease& lease) {
 std::string HolderOf(const v1::Lease& lease) {
   if (!lease.pod().empty()) return "pod " + lease.pod();
   if (!lease.holder().pod_uid().empty()) return "pod " + lease.holder().pod_uid();
+  if (lease.slurm_job_id() != 0) return std::format("Slurm job {}", lease.slurm_job_id());
   // Its own processes come first, since `suspend` takes no launcher that only started them.
   if (!lease.processes().empty()) return PidIn(lease.processes(lease.processes_size() - 1));
   return lease.holder().process().empty() ? "-" : PidIn(lease.holder().process());

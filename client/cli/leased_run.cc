@@ -20,6 +20,7 @@
 #include "client/cli/child.h"
 #include "client/cli/lease_text.h"
 #include "client/cli/queue_wait.h"
+#include "client/cli/visible_gpus.h"
 #include "common/command_line.h"
 #include "common/permissions.h"
 #include "common/units.h"
@@ -70,20 +71,29 @@ bool WillAllowSuspend(Invocation& cli) {
   return node.ok() && std::ranges::contains(node->default_allow(), "suspend");
 }
 
+// With --wait, a call outlasts a daemon that is away or busy.
+template <typename Call>
+std::invoke_result_t<Call> WhileUnavailable(Clock::time_point give_up, Call call) {
+  for (bool is_first = true;; is_first = false) {
+    auto result = call();
+    if (!absl::IsUnavailable(result.status()) || Clock::now() >= give_up) return result;
+    if (is_first) Say(std::format("Waiting. {}", result.status().message()));
+    std::this_thread::sleep_for(kRetryPause);
+  }
+}
+
 // Empty for all.
-absl::StatusOr<std::vector<std::string>> VisibleGpus(Invocation& cli) {
+absl::StatusOr<std::vector<std::string>> VisibleGpus(Invocation& cli,
+                                                     const std::vector<std::string>& named,
+                                                     Clock::time_point give_up) {
   // NOLINTNEXTLINE(concurrency-mt-unsafe): no thread changes the environment.
   const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
-  if (visible == nullptr) return std::vector<std::string>();
-  std::vector<std::string> gpus = absl::StrSplit(visible, ',', absl::SkipWhitespace());
-  if (gpus.empty())
-    return absl::InvalidArgumentError("CUDA_VISIBLE_DEVICES is empty. Unset it, or give --gpu.");
-  for (const std::string& gpu : gpus) {
-    const absl::Status found = cli.FindGpu(gpu).status();
-    if (absl::IsNotFound(found))
-      return absl::NotFoundError(std::format("CUDA_VISIBLE_DEVICES: {}", found.message()));
-  }
-  return gpus;
+  ABSL_ASSIGN_OR_RETURN(const v1::ListDevicesResponse list,
+                        WhileUnavailable(give_up, [&] { return cli.client().ListDevices({}); }));
+  const std::vector devices(list.devices().begin(), list.devices().end());
+  return ChooseVisibleGpus(devices,
+                           devices.size() > 1 ? ReadReachableGpus() : std::vector<std::string>(),
+                           named, visible);
 }
 
 // After the script or the module, if the command has one, and else after the program.
@@ -111,21 +121,18 @@ void ExplainRefusals(Invocation& cli, const Handles& leases) {
   }
 }
 
-// Repeats join the work, since suspending may outlast a call. With --wait, they also outlast a
-// daemon that is away or busy.
+// Repeats join the work, since suspending may outlast a call.
 absl::StatusOr<Handles> CreateLeases(Invocation& cli, const v1::BatchCreateLeasesRequest& request,
                                      Clock::time_point give_up) {
   const bool may_suspend = !request.may_suspend().empty() || request.lease().priority() > 0 ||
                            request.holder_allows_suspend();
   const Clock::time_point give_up_suspending = Clock::now() + kPreemptionTimeout;
-  for (bool is_first = true;; is_first = false) {
-    absl::StatusOr<Handles> leases = cli.client().CreateOwned(request);
-    const absl::Status& status = leases.status();
-    if (may_suspend && absl::IsDeadlineExceeded(status) && Clock::now() < give_up_suspending)
-      continue;
-    if (!absl::IsUnavailable(status) || Clock::now() >= give_up) return leases;
-    if (is_first) Say(std::format("Waiting. {}", status.message()));
-    std::this_thread::sleep_for(kRetryPause);
+  while (true) {
+    absl::StatusOr<Handles> leases =
+        WhileUnavailable(give_up, [&] { return cli.client().CreateOwned(request); });
+    if (!may_suspend || !absl::IsDeadlineExceeded(leases.status()) ||
+        Clock::now() >= give_up_suspending)
+      return leases;
   }
 }
 
@@ -133,18 +140,15 @@ absl::StatusOr<Handles> CreateLeases(Invocation& cli, const v1::BatchCreateLease
 
 absl::StatusOr<int> RunLeased(Invocation& cli, LeaseOptions lease_options,
                               std::vector<std::string> command) {
-  if (lease_options.gpus.empty()) {
-    ABSL_ASSIGN_OR_RETURN(lease_options.gpus, VisibleGpus(cli));
-  }
+  const Clock::time_point give_up =
+      Clock::now() + std::min<std::chrono::milliseconds>(lease_options.wait, std::chrono::years(1));
+  ABSL_ASSIGN_OR_RETURN(lease_options.gpus, VisibleGpus(cli, lease_options.gpus, give_up));
   ABSL_ASSIGN_OR_RETURN(v1::BatchCreateLeasesRequest request, lease_options.ToRequest(cli));
   request.mutable_lease()->mutable_ttl()->set_seconds(kTtl.count());
   NameSelfIfKnown(cli, request);
   request.set_holder_allows_suspend(WillAllowSuspend(cli));
   request.set_batch_id(NewBatchId(command));
-  ABSL_ASSIGN_OR_RETURN(
-      Handles leases, CreateLeases(cli, request,
-                                   Clock::now() + std::min<std::chrono::milliseconds>(
-                                                      lease_options.wait, std::chrono::years(1))));
+  ABSL_ASSIGN_OR_RETURN(Handles leases, CreateLeases(cli, request, give_up));
   std::vector<v1::Lease> created;
   for (const LeaseHandle& lease : leases) created.push_back(lease.resource());
   ABSL_ASSIGN_OR_RETURN(const std::vector<v1::Lease> granted,

@@ -71,6 +71,7 @@ absl::Status ShowUsage(Invocation& cli, const UsageArguments& arguments) {
   *request.mutable_start_time() =
       TimeUtil::GetCurrentTime() - TimeUtil::MillisecondsToDuration(arguments.since.count());
   if (arguments.by == "pod") request.set_group_by(v1::GetUsageRequest::POD);
+  if (arguments.by == "job") request.set_group_by(v1::GetUsageRequest::JOB);
   if (arguments.by == "gpu") request.set_group_by(v1::GetUsageRequest::DEVICE);
   return cli.Print(cli.client().AsyncGetUsage(request), [&](const v1::GetUsageResponse& response) {
     DescribeUsage(cli, arguments, response);
@@ -90,8 +91,8 @@ void AddUsageCommand(const Command& program) {
       "How far back, rounded to a whole hour (default 7d)");
   usage.app()
       .add_option("--by", arguments->by, "What each row is for (default user)")
-      ->type_name("user|pod|gpu")
-      ->transform(CLI::IsMember({"user", "pod", "gpu"}, CLI::ignore_case).description(""));
+      ->type_name("user|job|pod|gpu")
+      ->transform(CLI::IsMember({"user", "job", "pod", "gpu"}, CLI::ignore_case).description(""));
   usage.app().add_flag("--csv", arguments->csv, "Print CSV");
 }
 

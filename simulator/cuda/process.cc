@@ -22,7 +22,7 @@ std::vector<int> VisibleGpus(const Node& node) {
   std::vector<int> all;
   std::vector<int> instances;
   for (int gpu = 0; gpu < node.config().gpu_count; ++gpu) {
-    if (node.IsOffTheBus(gpu)) continue;
+    if (node.IsOffTheBus(gpu) || !Node::IsReachable(gpu)) continue;
     const int slots = node.state(gpu).mig_instances;
     if (slots == 0) all.push_back(gpu);
     for (int slot = 0; slot < slots; ++slot) instances.push_back(Node::InstanceOf(gpu, slot));

@@ -234,4 +234,9 @@ int Node::PidOf(int slot) const {
 
 bool Node::IsLive(int slot) const { return slot == slot_ || IsLocked(file_, slot); }
 
+bool Node::IsReachable(int gpu) {
+  const char* list = secure_getenv("GPUKEEPER_SIM_GPUS");
+  return list == nullptr || std::format(",{},", list).contains(std::format(",{},", gpu));
+}
+
 }  // namespace gpukeeper::sim

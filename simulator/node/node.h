@@ -36,6 +36,8 @@ class Node {
       const std::filesystem::path& folder);
   // Null unless kNodeVariable names a node.
   static std::unique_ptr<Node> FromEnvironment();
+  // False if $GPUKEEPER_SIM_GPUS confines this process to other GPUs, as a device cgroup would.
+  static bool IsReachable(int gpu);
 
   Node(const Node&) = delete;
   Node& operator=(const Node&) = delete;

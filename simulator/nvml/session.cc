@@ -70,7 +70,8 @@ nvmlReturn_t nvmlInit_v2() {
   if (const nvmlReturn_t status = DriverStatus(session.node.get()); status != NVML_SUCCESS)
     return status;
   for (int gpu = 0; gpu < session.node->config().gpu_count; ++gpu) {
-    if (session.node->fault(gpu) != GpuFault::kMissing) session.gpus.push_back(gpu);
+    if (session.node->fault(gpu) != GpuFault::kMissing && Node::IsReachable(gpu))
+      session.gpus.push_back(gpu);
   }
   if (init_count++ == 0) OpenSession() = std::make_shared<const Session>(std::move(session));
   return NVML_SUCCESS;

@@ -211,3 +211,25 @@ def test_windows_line_ends_change_nothing_in_values_or_in_the_chart(template, tm
     expected = template(text)
     assert isinstance(expected, dict), expected
     assert template(text.replace("\n", "\r\n"), chart=chart) == expected
+
+
+@pytest.mark.parametrize(
+    ("setting", "is_taken"),
+    [
+        *((f"parameters: {{limit: {x}}}", True) for x in ("8Gi", "8G", "1.5 gib", "none", 2**33)),
+        *((f"parameters: {{limit: {x}}}", False) for x in ("lots", "8000m", 8000, "'8000'")),
+        *(
+            (f"parameters: {{allow: {x}}}", True)
+            for x in ("[Reclaim]", "none", "'limits, reclaim'")
+        ),
+        *((f"parameters: {{allow: {x}}}", False) for x in ("sleep", "[none, reclaim]")),
+        ("nvidiaDevice: management.nvidia.com/gpu=all", True),
+        ("nvidiaDevice: nvidia.com/gpu=0", False),
+    ],
+)
+def test_a_dra_setting_that_would_fail_each_claim_is_refused(template, setting, is_taken):
+    objects = template(fast(f"dra: {{enabled: true, {setting}}}"))
+    assert isinstance(objects, dict) == is_taken, objects
+    if is_taken:
+        (config,) = objects["DeviceClass", "gpukeeper-overcommitted"]["spec"]["config"]
+        assert set(config["opaque"]["parameters"]["allow"]) - {"limits"} == {"reclaim", "suspend"}

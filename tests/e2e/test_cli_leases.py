@@ -187,3 +187,21 @@ def test_run_explains_a_bad_variable(package, daemon, variables, options, code, 
 def test_a_batchs_id_leads_to_its_leases(cli):
     cli("lease create pair -m 1GiB --gpus 2")
     assert "such as pair-0" in cli.fails("lease delete pair", 4)
+
+
+@pytest.mark.parametrize("variables", [{"CUDA_VISIBLE_DEVICES": "0"}, {}])
+def test_run_in_a_confined_job_leases_the_gpu_that_it_has(daemon, api, machine, package, variables):
+    def run(*words):
+        command = machine.command(package.cli, "-s", daemon.socket, "run", "-m", "2GiB", *words)
+        confined = os.environ | {"GPUKEEPER_SIM_GPUS": "2"} | variables
+        return subprocess.run(command, env=confined, capture_output=True, text=True)
+
+    done = run(
+        "--", "sh", "-c", f"echo $CUDA_VISIBLE_DEVICES; {package.simulator} workload --live=3GiB"
+    )
+    assert done.stdout.split()[0] == api.GetDevice(name="devices/2").uuid
+    assert "The limit of 2 GiB refused 1" in done.stderr
+    assert (
+        "GPU 0 is out of this job's reach. Leave --gpu out, or give 2."
+        in run("--gpu=0", "true").stderr
+    )

@@ -193,6 +193,12 @@ def test_a_mig_instance_is_given_whole(cluster, start_node):
     assert sorted(node.prepared(c)[0].split("=")[1] for c in claims) == sorted(node.uuids)
     assert [lease.size_bytes > 4 * GIB for lease in node.leases()] == [True, True]
 
+    assert node.kubelet.unprepare(claims[0]) == [""]
+    cluster.remove("one")
+    late = cluster.allocate("late", request("4Gi"))
+    node.api.lease(2 * GIB, device=f"devices/MIG{results_of(late)[0]['device'][3:]}")
+    assert "waits for 4 GiB" in node.kubelet.prepare(late, timeout=3)[0].error
+
 
 def test_memory_that_is_used_outside_is_not_offered_and_a_late_loss_is_explained(
     cluster, start_node
@@ -254,6 +260,36 @@ def test_an_overcommitted_node_serves_twice_its_memory_to_claims_that_sleep(clus
         assert cluster.offered("c") == {node.uuids[0]: "20Gi"}
         cluster.apply(*claim_and_pod("fifth", request("1Gi", **shared)))
         wait_until(lambda: all(map(cluster.is_unschedulable, ["firm", "huge", "fifth"])), 60)
+
+
+@pytest.fixture
+def overcommitted(cluster, start_node):
+    cluster.kubectl("label", "--overwrite", "node", "c", "gpukeeper/overcommit=2")
+    yield start_node("c", daemon_flags=FLAGS, offer="20Gi")
+    cluster.kubectl("label", "node", "c", "gpukeeper/overcommit-")
+
+
+def test_a_sleeping_container_that_restarts_gets_its_memory(cluster, overcommitted):
+    node, wanted = overcommitted, request("6Gi", device_class="gpukeeper-overcommitted")
+    devices = node.prepared(cluster.allocate("restarted", wanted))
+    with node.job(devices) as first:
+        first(with_data(5 * GIB))
+        with node.job(node.prepared(cluster.allocate("other", wanted))) as other:
+            other(with_data(5 * GIB))
+            assert node.api.is_asleep(first)
+            first.kill()
+            wait_until(lambda: node.leases()[0].lent_bytes == 6 * GIB)
+            with node.job(devices) as second:
+                assert second(f"{START}; fits(5 * GIB), fits(6 * GIB)") == [True, False]
+            assert other("holds(data)")
+
+
+def test_a_claim_whose_shares_cannot_fit_on_their_gpu_is_refused(cluster, overcommitted):
+    claim = cluster.allocate(
+        "pair", request("6Gi", count=2, device_class="gpukeeper-overcommitted")
+    )
+    assert "12 GiB of one GPU, which has 10 GiB" in overcommitted.kubelet.prepare(claim)[0].error
+    assert not overcommitted.leases()
 
 
 def test_no_gpu_is_offered_that_another_allocator_has_or_cdi_lacks(cluster, start_node):

@@ -83,7 +83,8 @@ def test_limit_consent_and_priority_come_from_the_class_and_the_claim(cluster, n
     ]
     claims = allocate_each(cluster, [case for case, _ in cases])
     for claim, (_, expected) in zip(claims, cases, strict=True):
-        allows = node.variables(node.prepared(claim)).get("GPUKEEPER_ALLOW")
+        variables = node.variables(node.prepared(claim))
+        allows = next((v for k, v in variables.items() if k.startswith("GPUKEEPER_ALLOW_")), None)
         lease = node.leases()[-1]
         assert (lease.limit_bytes, lease.priority, allows) == expected
 
@@ -97,8 +98,9 @@ def test_a_tenant_cannot_pass_its_class_and_a_slip_is_explained(cluster, node):
         (("gpukeeper", "1Gi", {"limit": "512Mi"}), "below its memory of 1 GiB"),
         (("gpukeeper", "100Mi", {"limit": 24000}), "did you mean 24000MiB?"),
         (("gpukeeper", "100Mi", {"priority": 1.5}), "whole number"),
-        (("gpukeeper", "100Mi", {"allow": ["sleep"]}), "'sleep' is none of"),
-        (("gpukeeper", "100Mi", {"allow": True}), "'true' is none of"),
+        (("gpukeeper", "100Mi", {"priority": "é" * 300}), "but is éé"),
+        (("gpukeeper", "100Mi", {"allow": ["sleep"]}), "'sleep' cannot be allowed"),
+        (("gpukeeper", "100Mi", {"allow": True}), "'true' cannot be allowed"),
         (("gpukeeper", "100Mi", {"Limit": "1Gi"}), "claim's parameter Limit: it is unknown"),
         (("broken", "100Mi", {}), "DeviceClass's parameter prority"),
         (("gpukeeper", "24000", {}), "too small for a CUDA context"),
@@ -122,6 +124,36 @@ def test_a_container_has_the_sum_of_its_shares_and_no_others(cluster, start_node
     assert [lease.priority for lease in node.leases()] == [0, 2, 0]
     with node.job([*answer.devices[1].cdi_device_ids, *other]) as job:
         assert job(f"{START}; fits(5 * GIB), fits(6 * GIB)") == [True, False]
+
+
+def test_a_container_allows_all_that_its_claims_do(cluster, node):
+    first = cluster.allocate("first", request("1Gi", device_class="batch"))
+    second = cluster.allocate("second", request("1Gi"), configs=[config(allow=["reclaim"])])
+    with node.job([*node.prepared(first), *node.prepared(second)]) as job:
+        job(START)
+        assert wait_until(lambda: node.api.GetProcess(name=job.name).agent.allowed) == [
+            "reclaim",
+            "suspend",
+        ]
+
+
+def test_parameters_for_a_misspelt_driver_are_not_ignored(cluster, node):
+    configs = [
+        {"opaque": {"driver": driver, "parameters": {"limit": "2Gi"}}}
+        for driver in ("nic.example", "gpu-keeper.io")
+    ]
+    (answer,) = node.kubelet.prepare(cluster.allocate("job", request("1Gi"), configs=configs))
+    assert "the driver gpu-keeper.io would be ignored" in answer.error
+
+
+def test_a_lease_without_its_record_is_not_offered_again(cluster, node):
+    node.prepared(cluster.allocate("job", request("8Gi")))
+    node.kill_driver()
+    cluster.remove()
+    for path in node.files():
+        path.unlink()
+    node.start_driver()
+    node.await_offer("2Gi")
 
 
 def test_a_claim_for_two_gpus_or_for_no_size_gets_those(cluster, start_node):
@@ -277,6 +309,7 @@ def test_bad_calls_and_a_refused_registration_are_explained(cluster, node):
         ([], "--node_name"),
         (["--node_name=a", "--kubelet_dir=kubelet"], "--kubelet_dir must begin with /"),
         (["--node_name=a", "--nvidia_cdi_device=nvidia.com/gpu"], "VENDOR/CLASS=NAME"),
+        (["--node_name=a", "--nvidia_cdi_device=nvidia.com/gpu=0"], "must have UUID in it"),
         (["--node_name=a", "--kubelet_dir=HERE", "--cdi_dir=HERE"], "kubelet's root folder?"),
     ],
 )

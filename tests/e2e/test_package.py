@@ -76,7 +76,7 @@ def test_it_brings_its_own_libraries(unpacked):
 
 def test_the_client_has_no_server_or_driver_code(unpacked):
     for program in (unpacked.cli, unpacked.root / "lib/libgpukeeper.so.0"):
-        assert not re.search(rb"libcuda|libnvidia-ml|gpukeeper-worker", program.read_bytes())
+        assert not re.search(rb"libcuda|nvmlDeviceGetMemory|gpukeeper-worker", program.read_bytes())
 
 
 def test_it_runs_with_the_toolchain_out_of_reach(

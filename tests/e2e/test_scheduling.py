@@ -316,6 +316,7 @@ def test_pods_without_the_annotation_are_bound_and_those_that_would_run_wrongly_
         (labelled, "is a label but must be an annotation"),
         (pod_object("forgotten"), "lacks the annotation gpukeeper/memory"),
         (with_variables("missing", "missing"), "no container has NVIDIA_VISIBLE_DEVICES"),
+        (with_variables("twin", "leased", "missing"), "container c1 lacks NVIDIA_VISIBLE_DEVICES"),
         (with_variables("all", "all"), "container c0 sets NVIDIA_VISIBLE_DEVICES itself"),
         (with_variables("second", "leased", "0"), "container c1 sets NVIDIA_VISIBLE_DEVICES"),
     ]
@@ -329,7 +330,9 @@ def test_pods_without_the_annotation_are_bound_and_those_that_would_run_wrongly_
     mend = ["annotate", "pod/size", "-n", "default", "--overwrite", "gpukeeper/memory=8Gi"]
     world.cluster.kubectl(*mend)
     world.await_placement("size")
-    world.submit(with_variables("sidecars", "leased", "void", "missing"))
+    sidecars = with_variables("sidecars", "leased", "void", "missing")
+    sidecars["spec"]["containers"][2]["image"] = "proxy"
+    world.submit(sidecars)
     world.await_placement("sidecars")
 
 

@@ -6,7 +6,8 @@
 {{- $parameters := .Values.dra.parameters | default dict }}
 {{- $classes := dict "gpukeeper" $parameters }}
 {{- if .Values.suspend.enabled }}
-{{- $allow := concat ($parameters.allow | default list) (list "reclaim" "suspend") | uniq }}
+{{- $words := regexFindAll "[a-z]+" ($parameters.allow | default "" | toString | lower) -1 }}
+{{- $allow := without (concat $words (list "reclaim" "suspend")) "none" | uniq }}
 {{- $_ := set $classes "gpukeeper-overcommitted" (set (deepCopy $parameters) "allow" $allow) }}
 {{- end }}
 {{- range $name, $parameters := $classes }}

@@ -63,7 +63,7 @@ absl::Status Refusal(int64_t status, const std::string& body) {
   const absl::StatusOr<Json> answer = Json::Parse(body);
   return {codes.contains(status) ? codes.at(status) : Code::kUnavailable,
           std::format("The API server answered {}: {}", status,
-                      answer.ok() ? (*answer)["message"].text() : body.substr(0, 200))};
+                      answer.ok() ? (*answer)["message"].text() : std::format("{:.200}", body))};
 }
 
 // Each thread keeps its own, and with it a connection.

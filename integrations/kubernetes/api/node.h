@@ -10,6 +10,8 @@ namespace gpukeeper::kubernetes {
 // The name of NVIDIA's DRA driver for whole GPUs.
 inline constexpr const char* kNvidiaDraDriver = "gpu.nvidia.com";
 inline constexpr const char* kSlicesPath = "/apis/resource.k8s.io/v1/resourceslices";
+// Of Kubernetes 1.32 and 1.33.
+inline constexpr const char* kBetaSlicesPath = "/apis/resource.k8s.io/v1beta1/resourceslices";
 inline constexpr const char* kOvercommitLabel = "gpukeeper/overcommit";
 
 struct Node {

@@ -13,13 +13,13 @@
 #include "common/permissions.h"
 #include "common/units.h"
 #include "integrations/kubernetes/api/quantity.h"
+#include "integrations/kubernetes/api/spelling.h"
 #include "integrations/kubernetes/dra/names.h"
 
 namespace gpukeeper::kubernetes {
 namespace {
 
 constexpr uint64_t kSmallestShare = 64 << 20;
-constexpr size_t kMaxProblemBytes = 200;
 
 // A class's, or a claim's.
 struct Parameters {
@@ -31,7 +31,7 @@ struct Parameters {
 
 absl::Status BadParameter(const std::string& key, const std::string& problem) {
   return absl::InvalidArgumentError(
-      std::format("parameter {:.40}: {}.", key, problem.substr(0, kMaxProblemBytes)));
+      std::format("parameter {:.40}: {:.200}{}", key, problem, problem.ends_with('?') ? "" : "."));
 }
 
 absl::StatusOr<int32_t> PriorityIn(const std::string& key, const Json& value) {
@@ -49,8 +49,9 @@ absl::StatusOr<std::set<Permission>> PermissionsIn(const Json& value) {
   for (const Json& item : value.items()) text += item.Describe() + ",";
   const Permissions permissions = Permissions::Parse(text);
   if (permissions.unknown.empty()) return permissions.granted;
-  return BadParameter("allow", std::format("'{:.40}' is none of {}", permissions.unknown[0],
-                                           absl::StrJoin(kPermissionNames, ", ")));
+  return BadParameter("allow",
+                      std::format("'{:.40}' cannot be allowed; give any of {}, or none alone",
+                                  permissions.unknown[0], absl::StrJoin(kPermissionNames, ", ")));
 }
 
 absl::Status ReadParameters(const Json& object, Parameters& parameters) {
@@ -89,6 +90,10 @@ bool AppliesTo(const Json& config, const Share& share) {
 absl::StatusOr<Parameters> ParametersFrom(const Json& claim, const Share& share, bool from_class) {
   Parameters parameters;
   for (const Json& config : claim["status"]["allocation"]["devices"]["config"].items()) {
+    if (const std::string driver = config["opaque"]["driver"].text();
+        driver != kDriverName && LooksLikeOurs(driver))
+      return absl::InvalidArgumentError(std::format(
+          "The parameters for the driver {} would be ignored. Write {}.", driver, kDriverName));
     if (!AppliesTo(config, share) || (config["source"].text() == "FromClass") != from_class)
       continue;
     if (const absl::Status read = ReadParameters(config["opaque"]["parameters"], parameters);
@@ -145,6 +150,20 @@ std::vector<Share> SharesIn(const Json& claim, const std::string& node) {
   return shares;
 }
 
+uint64_t RequestedBytesOf(const Json& claim, const Share& share) {
+  const auto memory_in = [](const Json& request) {
+    return ParseQuantity(request["capacity"]["requests"]["memory"].text()).value_or(0);
+  };
+  for (const Json& request : claim["spec"]["devices"]["requests"].items()) {
+    const std::string name = request["name"].text();
+    if (share.request() == name) return memory_in(request["exactly"]);
+    for (const Json& alternative : request["firstAvailable"].items()) {
+      if (share.request() == name + "/" + alternative["name"].text()) return memory_in(alternative);
+    }
+  }
+  return 0;
+}
+
 bool IsSameAllocation(const ClaimRecord& record, const std::vector<Share>& shares) {
   return std::ranges::equal(record.shares(), shares, [](const Share& one, const Share& other) {
     return one.request() == other.request() && one.device() == other.device() &&
@@ -154,10 +173,10 @@ bool IsSameAllocation(const ClaimRecord& record, const std::vector<Share>& share
 
 absl::Status ApplyParameters(const Json& claim, Share& share) {
   if (share.size_bytes() < kSmallestShare)
-    return absl::InvalidArgumentError(std::format(
-        "Request {} has {} of memory, which is too small for a CUDA context. Give a unit, as in "
-        "8Gi, in a new claim.",
-        share.request(), FormatBytes(share.size_bytes())));
+    return absl::InvalidArgumentError(
+        std::format("Request {} asks for {} of memory, which is too small for a CUDA context. "
+                    "Write it as in 8Gi.",
+                    share.request(), FormatBytes(RequestedBytesOf(claim, share))));
   ABSL_ASSIGN_OR_RETURN(Parameters of_class, ParametersFrom(claim, share, /*from_class=*/true));
   ABSL_ASSIGN_OR_RETURN(const Parameters own, ParametersFrom(claim, share, /*from_class=*/false));
   ABSL_RETURN_IF_ERROR(SetPriority(of_class, own, share));

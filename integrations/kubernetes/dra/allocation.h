@@ -13,6 +13,9 @@ namespace gpukeeper::kubernetes {
 // a whole device has a size of 0. Limit, priority, consent and token are left out.
 std::vector<Share> SharesIn(const Json& claim, const std::string& node);
 
+// The memory that the claim's spec asks for in a share's request. 0 if it names none.
+uint64_t RequestedBytesOf(const Json& claim, const Share& share);
+
 // Whether both are the same results of the same allocation.
 bool IsSameAllocation(const ClaimRecord& record, const std::vector<Share>& shares);
 

@@ -2,10 +2,10 @@
 #define GPUKEEPER_INTEGRATIONS_KUBERNETES_DRA_CAPACITY_H_
 
 #include <cstdint>
-#include <set>
-#include <string>
+#include <vector>
 
 #include "gpukeeper/client.h"
+#include "integrations/kubernetes/dra/claim_store.h"
 
 namespace gpukeeper::kubernetes {
 
@@ -13,10 +13,11 @@ namespace gpukeeper::kubernetes {
 struct DaemonState {
   static absl::StatusOr<DaemonState> Read(const Client& daemon);
 
-  // What claims can have of a device together: all that is neither used nor leased outside them,
-  // rounded down to 128 MiB. What a claim uses above its lease is outside, unless that lease is one
-  // of `lenders`, by name.
-  uint64_t CapacityOf(const v1::Device& device, const std::set<std::string>& lenders = {}) const;
+  // What claims can have of a device together: all that is neither used nor leased outside the
+  // prepared `claims`, rounded down to 128 MiB. What one uses above its lease is outside, unless it
+  // allows reclaim.
+  uint64_t CapacityOf(const v1::Device& device,
+                      const std::vector<ClaimStore::Pointer>& claims) const;
 
   v1::ListDevicesResponse devices;
   v1::ListLeasesResponse leases;

@@ -33,14 +33,17 @@ void AddAgent(const Share& share, const std::string& name, const CdiOptions& opt
   AddMount(edits, options.agent_socket_dir, kAgentSocketDir);
   edits.add_env(std::format("CUDA_INJECTION64_PATH={}/libgpukeeper_agent.so", kAgentDir));
   edits.add_env(std::format("GPUKEEPER_AGENT_SOCKET={}/agent.sock", kAgentSocketDir));
-  // A variable of its own, since a container may have several shares.
-  edits.add_env(
-      std::format("GPUKEEPER_LEASE_{}={}", absl::StrReplaceAll(name, {{"-", "_"}}), share.token()));
-  if (!share.allow().empty()) edits.add_env("GPUKEEPER_ALLOW=" + absl::StrJoin(share.allow(), ","));
+  // Variables of its own, since a container may have several shares.
+  const std::string suffix = absl::StrReplaceAll(name, {{"-", "_"}});
+  edits.add_env(std::format("GPUKEEPER_LEASE_{}={}", suffix, share.token()));
+  if (!share.allow().empty())
+    edits.add_env(std::format("GPUKEEPER_ALLOW_{}={}", suffix, absl::StrJoin(share.allow(), ",")));
 }
 
-std::string UuidsOf(const ClaimRecord& claim) {
-  std::vector<std::string> uuids;
+// Those of the whole claim, since the last share's variable wins. Its own is first, in case it is a
+// container's only one.
+std::string UuidsFor(const ClaimRecord& claim, int number) {
+  std::vector<std::string> uuids(1, UuidOf(claim.shares(number)));
   for (const Share& share : claim.shares()) {
     if (!std::ranges::contains(uuids, UuidOf(share))) uuids.push_back(UuidOf(share));
   }
@@ -66,7 +69,7 @@ CdiSpec CdiSpecOf(const ClaimRecord& claim, const CdiOptions& options) {
     edits.add_env("NVIDIA_VISIBLE_DEVICES=void");
     // NVIDIA's device then has every GPU.
     if (!options.nvidia_device.contains("UUID"))
-      edits.add_env("CUDA_VISIBLE_DEVICES=" + UuidsOf(claim));
+      edits.add_env("CUDA_VISIBLE_DEVICES=" + UuidsFor(claim, number));
     if (!claim.shares(number).admin_access())
       AddAgent(claim.shares(number), device.name(), options, edits);
   }

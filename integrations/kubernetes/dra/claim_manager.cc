@@ -53,8 +53,7 @@ absl::Status WaitsForRoom(const Share& share, const v1::Lease& lease) {
   return MakeError(
       absl::StatusCode::kResourceExhausted,
       std::format("Request {} waits for {} of {}, which other jobs have taken. It is number {} in "
-                  "the node's "
-                  "queue, and the pod starts once there is room. {}",
+                  "the node's queue, and the pod starts once there is room. {}",
                   share.request(), FormatBytes(share.size_bytes()), UuidOf(share),
                   std::max(1U, lease.queue_place().position()), lease.queue_place().reason()),
       kQueuedReason);
@@ -72,10 +71,9 @@ std::mutex& ClaimManager::MutexOf(const std::string& uid) {
 
 absl::StatusOr<Json> ClaimManager::Fetch(const ClaimRecord& named) const {
   ABSL_ASSIGN_OR_RETURN(
-      const Json claim,
-      api_->Get(std::format("/apis/resource.k8s.io/v1/namespaces/{}/resourceclaims/{}",
-                            KubeApi::Escape(named.namespace_name()),
-                            KubeApi::Escape(named.name()))));
+      Json claim, api_->Get(std::format("/apis/resource.k8s.io/v1/namespaces/{}/resourceclaims/{}",
+                                        KubeApi::Escape(named.namespace_name()),
+                                        KubeApi::Escape(named.name()))));
   if (claim["metadata"]["uid"].text() == named.uid()) return claim;
   return absl::NotFoundError("The claim has been replaced by another of its name.");
 }
@@ -116,18 +114,42 @@ absl::Status ClaimManager::Record(const ClaimRecord& named, const Json& claim) {
     if (share.admin_access()) continue;
     if (share.size_bytes() == 0) {
       ABSL_ASSIGN_OR_RETURN(const uint64_t bytes, WholeSizeOf(share));
-      share.set_size_bytes(bytes);
+      // What has been taken since the scheduler chose is waited for.
+      share.set_size_bytes(std::max(bytes, RequestedBytesOf(claim, share)));
     }
-    ABSL_RETURN_IF_ERROR(ApplyParameters(claim, share));
+    if (const absl::Status applied = ApplyParameters(claim, share); !applied.ok())
+      return absl::InvalidArgumentError(
+          std::format("{} Then make a new claim, since none can be changed.", applied.message()));
     ABSL_ASSIGN_OR_RETURN(*share.mutable_token(), NewToken());
   }
+  ABSL_RETURN_IF_ERROR(CheckFitsTogether(record));
   return store_->Save(record);
+}
+
+// On an overcommitted GPU, the scheduler checks only each share alone.
+absl::Status ClaimManager::CheckFitsTogether(const ClaimRecord& claim) const {
+  if (claim.shares_size() == 1) return absl::OkStatus();
+  std::map<std::string, uint64_t> sums;
+  for (const Share& share : claim.shares()) {
+    if (!share.admin_access()) sums[UuidOf(share)] += share.size_bytes();
+  }
+  ABSL_ASSIGN_OR_RETURN(const v1::ListDevicesResponse list, daemon_.ListDevices({}));
+  for (const v1::Device& device : list.devices()) {
+    const uint64_t whole = device.memory().free_bytes() + device.memory().used_bytes();
+    if (whole > 0 && sums[device.uuid()] > whole)
+      return absl::InvalidArgumentError(
+          std::format("The claim's requests were given {} of one GPU, which has {}. Ask for "
+                      "distinct GPUs, with the constraint distinctAttribute: gpukeeper/uuid.",
+                      FormatBytes(sums[device.uuid()]), FormatBytes(whole)));
+  }
+  return absl::OkStatus();
 }
 
 absl::StatusOr<uint64_t> ClaimManager::WholeSizeOf(const Share& share) const {
   ABSL_ASSIGN_OR_RETURN(const DaemonState state, DaemonState::Read(daemon_));
   const auto device = std::ranges::find(state.devices.devices(), UuidOf(share), &v1::Device::uuid);
-  const uint64_t bytes = device == state.devices.devices().end() ? 0 : state.CapacityOf(*device);
+  const uint64_t bytes =
+      device == state.devices.devices().end() ? 0 : state.CapacityOf(*device, store_->All());
   if (bytes == 0)
     return absl::UnavailableError(std::format("{} has no memory to give now.", UuidOf(share)));
   if (CanBeShared(*device))

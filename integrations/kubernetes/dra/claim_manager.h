@@ -54,6 +54,7 @@ class ClaimManager {
   // NOT_FOUND also if its name is another claim's by now.
   absl::StatusOr<Json> Fetch(const ClaimRecord& named) const;
   absl::Status Record(const ClaimRecord& named, const Json& claim);
+  absl::Status CheckFitsTogether(const ClaimRecord& claim) const;
   absl::StatusOr<uint64_t> WholeSizeOf(const Share& share) const;
   absl::StatusOr<ClaimStore::Pointer> Provide(const std::string& uid);
   // Returns it with its token, unless it is queued already.

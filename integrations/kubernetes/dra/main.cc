@@ -45,6 +45,8 @@ absl::StatusOr<CdiOptions> ReadCdiFlags() {
   if (!device.contains('=') || device.find('/') > device.find('=') || device.ends_with('='))
     return absl::InvalidArgumentError(
         "--nvidia_cdi_device must be VENDOR/CLASS=NAME, as in nvidia.com/gpu=UUID.");
+  if (!device.contains("UUID") && !device.ends_with("=all"))
+    return absl::InvalidArgumentError("--nvidia_cdi_device must have UUID in it, or end in =all.");
   return CdiOptions{absl::GetFlag(FLAGS_host_agent_dir),
                     std::filesystem::path(absl::GetFlag(FLAGS_host_runtime_dir)) / "agent", device};
 }

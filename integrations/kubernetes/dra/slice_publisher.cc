@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <chrono>
 #include <map>
-#include <set>
 #include <string>
 #include <utility>
 #include <vector>
@@ -26,18 +25,6 @@ constexpr std::chrono::seconds kRetryPause{5};
 constexpr std::chrono::seconds kGateCheckPeriod{60};
 constexpr size_t kMaxSliceDevices = 128;
 constexpr double kMaxOvercommit = 100;
-
-// The leases whose use above their size can be taken for a new claim.
-std::set<std::string> LendersAmong(const std::vector<ClaimStore::Pointer>& claims) {
-  std::set<std::string> lenders;
-  for (const ClaimStore::Pointer& claim : claims) {
-    for (int number = 0; number < claim->shares_size(); ++number) {
-      if (std::ranges::contains(claim->shares(number).allow(), "reclaim"))
-        lenders.insert(LeaseNameOf(*claim, number));
-    }
-  }
-  return lenders;
-}
 
 bool IsSharingDropped(const Json& slice) {
   return std::ranges::any_of(slice["spec"]["devices"].items(), [](const Json& device) {
@@ -88,7 +75,7 @@ void SlicePublisher::Update(const absl::StatusOr<DaemonState>& state) {
 }
 
 std::string SlicePublisher::ListDevices(const Node& node, const DaemonState& state) {
-  const std::set<std::string> lenders = LendersAmong(claims_->All());
+  const std::vector<ClaimStore::Pointer> claims = claims_->All();
   const double overcommit = OvercommitOf(node);
   const std::map<std::string, Capacity> before = std::exchange(capacities_, {});
   std::vector<std::string> devices = PlaceholdersFor(node.kubelet_version);
@@ -103,7 +90,7 @@ std::string SlicePublisher::ListDevices(const Node& node, const DaemonState& sta
                                        name));
       continue;
     }
-    const uint64_t read = state.CapacityOf(device, lenders);
+    const uint64_t read = state.CapacityOf(device, claims);
     Capacity& capacity = capacities_[device.uuid()] = {read, read};
     // Memory and leases are not read at one instant, so it moves only as far as two readings agree.
     if (const auto last = before.find(device.uuid()); last != before.end())

@@ -38,7 +38,9 @@ Extender::Extender(const Fleet& fleet, const KubeApi& api, const std::string& cd
       nodes_(api,
              "/api/v1/nodes?labelSelector=" + KubeApi::Escape(std::string(kSharedLabel) + "=true")),
       slices_(api, std::format("{}?fieldSelector=spec.driver%3D{}", kSlicesPath, kNvidiaDraDriver)),
-      scorer_(fleet, nodes_, slices_),
+      beta_slices_(
+          api, std::format("{}?fieldSelector=spec.driver%3D{}", kBetaSlicesPath, kNvidiaDraDriver)),
+      scorer_(fleet, nodes_, {&slices_, &beta_slices_}),
       pod_queue_(scorer_, queue_),
       binder_(api, scorer_, pods_, cdi_kind),
       lease_syncer_(fleet, pods_, binder_, pod_queue_, queue_),

@@ -15,7 +15,9 @@ class Extender {
   // `cdi_kind` is --cdi_kind.
   Extender(const Fleet& fleet, const KubeApi& api, const std::string& cdi_kind);
 
-  bool ready() const { return pods_.ready() && nodes_.ready() && slices_.ready(); }
+  bool ready() const {
+    return pods_.ready() && nodes_.ready() && slices_.ready() && beta_slices_.ready();
+  }
 
   // These fail only for a request that is malformed. Other trouble is in the answer.
   absl::StatusOr<std::string> Filter(const Json& request);
@@ -27,6 +29,7 @@ class Extender {
   Informer<Pod> pods_;
   Informer<Node> nodes_;
   Informer<ResourceSlice> slices_;
+  Informer<ResourceSlice> beta_slices_;
   Scorer scorer_;
   PodQueue pod_queue_;
   Binder binder_;

@@ -23,6 +23,13 @@ constexpr std::chrono::seconds kRoundAfterFailure{5};
 // A daemon that has restarted knows by then which leases it could hold again.
 constexpr std::chrono::seconds kRecovery{3};
 
+absl::Status DeleteUnused(const Client& daemon, const std::vector<v1::Lease>& leases) {
+  absl::Status deleted;
+  for (const v1::Lease& lease : leases)
+    deleted.Update(DeleteLease(daemon, lease.name(), "its pod has ended, or is not bound here"));
+  return deleted;
+}
+
 }  // namespace
 
 LeaseSyncer::LeaseSyncer(const Fleet& fleet, const Informer<Pod>& pods, Binder& binder,
@@ -86,13 +93,8 @@ absl::Status LeaseSyncer::Check(const FleetNode& daemon) {
     } else if (pod_queue_->HasPlace(entry.first, daemon.name())) {
       for (const v1::Lease& lease : own) status.Update(RenewLease(daemon.client, lease));
     } else if (!own.empty()) {
-      status.Update(binder_->IfAbsent(entry.first, daemon.name(), [&] {
-        absl::Status deleted;
-        for (const v1::Lease& lease : own)
-          deleted.Update(
-              DeleteLease(daemon.client, lease.name(), "its pod has ended, or is not bound here"));
-        return deleted;
-      }));
+      status.Update(binder_->IfAbsent(entry.first, daemon.name(),
+                                      [&] { return DeleteUnused(daemon.client, own); }));
     }
   }
   return status;

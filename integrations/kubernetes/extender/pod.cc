@@ -17,6 +17,7 @@
 #include "common/text.h"
 #include "integrations/kubernetes/api/kube_api.h"
 #include "integrations/kubernetes/api/quantity.h"
+#include "integrations/kubernetes/api/spelling.h"
 
 namespace gpukeeper::kubernetes {
 namespace {
@@ -63,13 +64,6 @@ absl::StatusOr<PodRequest> RequestIn(const Json& annotations) {
   return request;
 }
 
-// Also gpukeeper.io/memory, GPU-Keeper/memory and gpukeeper_memory.
-bool LooksLikeOurs(const std::string& key) {
-  std::string plain = absl::AsciiStrToLower(key);
-  std::erase_if(plain, [](char letter) { return letter == '-' || letter == '_'; });
-  return plain.starts_with("gpukeeper");
-}
-
 absl::Status CheckSpelling(const Json& metadata) {
   for (const std::string& key : metadata["annotations"].keys()) {
     if (LooksLikeOurs(key) && !std::ranges::contains(kRequestAnnotations, key) &&
@@ -99,6 +93,15 @@ bool TakesLeasedGpus(const Json& container) {
          std::format("metadata.annotations['{}']", kDevicesAnnotation);
 }
 
+// As far as names tell. Injected sidecars lack the variable too, and must not stop a pod.
+bool HasCudaImage(const Json& container, const std::vector<Json>& containers) {
+  const std::string image = container["image"].text();
+  return image.contains("cuda") || image.starts_with("nvcr.io/") ||
+         std::ranges::any_of(containers, [&](const Json& other) {
+           return TakesLeasedGpus(other) && other["image"].text() == image;
+         });
+}
+
 absl::Status CheckVisibleDevices(const std::vector<Json>& containers, bool asks) {
   const bool takes_gpus = std::ranges::any_of(containers, TakesLeasedGpus);
   if (!asks && !takes_gpus) return absl::OkStatus();
@@ -117,8 +120,16 @@ absl::Status CheckVisibleDevices(const std::vector<Json>& containers, bool asks)
           std::format("container {} sets {} itself, and would get GPUs where it has no lease; {}",
                       container["name"].text(), kVisibleDevices, cure));
   }
-  if (takes_gpus) return absl::OkStatus();
-  return absl::InvalidArgumentError(std::format("no container has {}; {}", kVisibleDevices, cure));
+  if (!takes_gpus)
+    return absl::InvalidArgumentError(
+        std::format("no container has {}; {}", kVisibleDevices, cure));
+  const auto unset = std::ranges::find_if(containers, [&](const Json& container) {
+    return !VariableOf(container, kVisibleDevices).exists() && HasCudaImage(container, containers);
+  });
+  if (unset == containers.end()) return absl::OkStatus();
+  return absl::InvalidArgumentError(std::format(
+      "container {} lacks {}, and its image may ask for every GPU; set it to void, or {}",
+      (*unset)["name"].text(), kVisibleDevices, cure));
 }
 
 // An agent that cannot load or connect would leave its pod shut out by its own hold.

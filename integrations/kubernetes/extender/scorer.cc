@@ -66,7 +66,8 @@ absl::StatusOr<Fleet::NodePtr> Scorer::Daemon(const std::string& node) const {
   if (!shared->plugin_resource.empty())
     return absl::FailedPreconditionError(std::format(
         "node(s) advertised {}, so a device plugin owns the GPUs", shared->plugin_resource));
-  if (slices_->HasKeyStartingWith(node + "/"))
+  if (std::ranges::any_of(
+          slices_, [&](const auto* slices) { return slices->HasKeyStartingWith(node + "/"); }))
     return absl::FailedPreconditionError(
         std::format("node(s) had GPUs that the DRA driver {} owns", kNvidiaDraDriver));
   Fleet::NodePtr daemon = fleet_->Find(node);

@@ -30,8 +30,9 @@ class Scorer {
   };
 
   // `nodes` are those that are labelled for sharing, and `slices` those of NVIDIA's DRA driver.
-  Scorer(const Fleet& fleet, const Informer<Node>& nodes, const Informer<ResourceSlice>& slices)
-      : fleet_(&fleet), nodes_(&nodes), slices_(&slices) {}
+  Scorer(const Fleet& fleet, const Informer<Node>& nodes,
+         std::vector<const Informer<ResourceSlice>*> slices)
+      : fleet_(&fleet), nodes_(&nodes), slices_(std::move(slices)) {}
 
   // If no node has room now, those fit that say within a second that they could reclaim it.
   Verdicts Filter(const Pod& pod, const std::vector<std::string>& nodes);
@@ -55,7 +56,7 @@ class Scorer {
 
   const Fleet* fleet_;
   const Informer<Node>* nodes_;
-  const Informer<ResourceSlice>* slices_;
+  std::vector<const Informer<ResourceSlice>*> slices_;
   ReclaimSurvey survey_;
   std::mutex mutex_;
   // By node.

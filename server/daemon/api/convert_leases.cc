@@ -53,6 +53,7 @@ v1::Lease ToProto(const LeaseRecord& lease) {
   *out.mutable_ttl() = ToProto(lease.ttl);
   if (lease.holder.process) out.mutable_holder()->set_process(NameOf(*lease.holder.process));
   if (!lease.holder.pod_uid.empty()) out.mutable_holder()->set_pod_uid(lease.holder.pod_uid);
+  out.set_slurm_job_id(lease.holder.slurm_job_id);
   *out.mutable_create_time() = ToProto(lease.create_time);
   for (const ProcessKey& member : lease.members) out.add_processes(NameOf(member));
   out.set_batch_id(lease.batch_id);
@@ -100,6 +101,9 @@ Result<LeaseRequest> FromProto(const v1::Lease& lease,
                                           std::chrono::hours(24)));
   }
   GK_ASSIGN(request.holder, FromProto(lease.holder()));
+  request.holder.slurm_job_id = lease.slurm_job_id();
+  if (lease.slurm_job_id() != 0 && !request.holder.pod_uid.empty())
+    return Fail(Reason::kInvalidArgument, "Give lease.slurm_job_id or holder.pod_uid, not both.");
   for (const std::string& name : may_suspend) {
     GK_ASSIGN(const ProcessKey process, ParseExactProcess("may_suspend", name));
     if (!std::ranges::contains(request.may_suspend, process))

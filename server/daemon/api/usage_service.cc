@@ -13,7 +13,7 @@ struct UsageHandlers {
     // The year 2200, which is within what the clock can hold.
     constexpr int64_t kLatestSecond = 7'258'118'400;
     if (!v1::GetUsageRequest::Grouping_IsValid(request.group_by()))
-      co_return Fail(Reason::kInvalidArgument, "group_by must be OWNER, POD or DEVICE.");
+      co_return Fail(Reason::kInvalidArgument, "group_by must be OWNER, POD, DEVICE or JOB.");
     const auto grouping = static_cast<UsageReport::Grouping>(std::max(0, request.group_by() - 1));
     const WallTime since(std::chrono::seconds(
         std::clamp<int64_t>(request.start_time().seconds(), 0, kLatestSecond)));

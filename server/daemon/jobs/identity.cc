@@ -1,10 +1,28 @@
 #include "server/daemon/jobs/identity.h"
 
+#include <unistd.h>
+
 #include <filesystem>
 
 #include "core/base/text_file.h"
+#include "server/daemon/store/record_types.h"
 
 namespace gpukeeper {
+namespace {
+
+// Empty unless it is in a pod, or runs a step of a Slurm job as "slurmstepd: [JOB.STEP]".
+std::string JobKeyOf(const std::string& proc, const ProcessIdentity& process) {
+  // Any user can give a process that name.
+  if (process.command != "slurmstepd" || (process.user_id != 0 && process.user_id != geteuid()))
+    return process.container.pod_uid;
+  const std::string title =
+      ReadTextFile(std::format("{}/{}/cmdline", proc, process.key.pid)).value_or("");
+  const std::vector<std::string_view> parts = SplitText(title, "[.");
+  const auto id = parts.size() > 2 ? ParseNumber<uint32_t>(parts[1]) : std::nullopt;
+  return id ? Holder::KeyOfSlurmJob(*id) : "";
+}
+
+}  // namespace
 
 Result<ProcessIdentity> ReadStat(const std::string& proc, ProcessKey wanted) {
   const Result<std::string> stat = ReadTextFile(std::format("{}/{}/stat", proc, wanted.pid));
@@ -57,19 +75,20 @@ Result<ProcessIdentity> ReadIdentity(const std::string& proc, ProcessKey wanted,
   return identity;
 }
 
-std::map<std::string, ProcessKey> ReadPodProcesses(const std::string& proc, std::string_view node) {
-  std::map<std::string, ProcessKey> pods;
+std::map<std::string, ProcessKey> ReadJobProcesses(const std::string& proc, std::string_view node) {
+  std::map<std::string, ProcessKey> jobs;
   std::error_code error;
   for (std::filesystem::directory_iterator entry(proc, error), end; !error && entry != end;
        entry.increment(error)) {
     const std::optional<pid_t> pid = ParseNumber<pid_t>(entry->path().filename().native());
     if (!pid) continue;
     const Result<ProcessIdentity> process = ReadIdentity(proc, {*pid}, node);
-    if (!process || process->zombie || process->container.pod_uid.empty()) continue;
-    ProcessKey& oldest = pods.try_emplace(process->container.pod_uid, process->key).first->second;
+    const std::string job = process && !process->zombie ? JobKeyOf(proc, *process) : "";
+    if (job.empty()) continue;
+    ProcessKey& oldest = jobs.try_emplace(job, process->key).first->second;
     if (process->key.start < oldest.start) oldest = process->key;
   }
-  return pods;
+  return jobs;
 }
 
 }  // namespace gpukeeper

@@ -39,8 +39,9 @@ Result<ProcessIdentity> ReadStat(const std::string& proc, ProcessKey wanted);
 Result<ProcessIdentity> ReadIdentity(const std::string& proc, ProcessKey wanted,
                                      std::string_view node = "");
 
-// By pod UID, the oldest living process of each pod. It reads every process.
-std::map<std::string, ProcessKey> ReadPodProcesses(const std::string& proc, std::string_view node);
+// By Holder::JobKey, the oldest living process of each pod, and the oldest slurmstepd of each Slurm
+// job. It reads every process.
+std::map<std::string, ProcessKey> ReadJobProcesses(const std::string& proc, std::string_view node);
 
 }  // namespace gpukeeper
 

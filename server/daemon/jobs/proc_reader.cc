@@ -172,10 +172,10 @@ Async<std::map<std::string, PodName>> ProcReader::ReadPods() {
   });
 }
 
-Async<std::map<std::string, ProcessKey>> ProcReader::FindPodProcesses() {
-  using Pods = std::map<std::string, ProcessKey>;
-  return Read<Pods>(Lane::kViewers, [own_container = own_container_]() -> Result<Pods> {
-    return ReadPodProcesses(kProc, own_container);
+Async<std::map<std::string, ProcessKey>> ProcReader::FindJobProcesses() {
+  using Jobs = std::map<std::string, ProcessKey>;
+  return Read<Jobs>(Lane::kViewers, [own_container = own_container_]() -> Result<Jobs> {
+    return ReadJobProcesses(kProc, own_container);
   });
 }
 

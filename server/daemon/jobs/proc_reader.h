@@ -44,8 +44,8 @@ class ProcReader {
   asio::awaitable<std::map<pid_t, std::string>> ReadCommandLines(std::vector<ProcessKey> processes);
   // By UID. For viewers.
   Async<std::map<std::string, PodName>> ReadPods();
-  // As ReadPodProcesses.
-  Async<std::map<std::string, ProcessKey>> FindPodProcesses();
+  // As ReadJobProcesses.
+  Async<std::map<std::string, ProcessKey>> FindJobProcesses();
 
   // From readings of the last second. A process that cannot be read is left out.
   asio::awaitable<std::map<pid_t, ProcessAncestry>> Trace(std::vector<pid_t> pids);

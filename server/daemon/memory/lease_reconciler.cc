@@ -121,27 +121,27 @@ Deadline LeaseReconciler::NextRound() const {
   return awaits_holder ? Clock::now() : Clock::now() + kPeriod;
 }
 
-asio::awaitable<std::set<std::string>> LeaseReconciler::FindLivingPods(Clock::time_point now) {
-  std::set<std::string> pods;
+asio::awaitable<std::set<std::string>> LeaseReconciler::FindLivingJobs(Clock::time_point now) {
+  std::set<std::string> jobs;
   std::set<ProcessKey> known;
   for (const LeaseRecord* lease : records_->LeasesOn("")) {
-    const std::string& pod = lease->holder.pod_uid;
-    if (pod.empty() || !lease->members.empty() || now < table_->ExpiryOf(*lease)) continue;
-    pods.insert(pod);
-    if (pod_processes_.contains(pod)) known.insert(pod_processes_.at(pod));
+    const std::string job = lease->holder.JobKey();
+    if (job.empty() || !lease->members.empty() || now < table_->ExpiryOf(*lease)) continue;
+    jobs.insert(job);
+    if (job_processes_.contains(job)) known.insert(job_processes_.at(job));
   }
   const std::set<ProcessKey> ended = co_await FindEnded(*proc_, known);
-  if (known.size() == pods.size() && ended.empty()) co_return pods;
-  const auto found = co_await proc_->FindPodProcesses();
-  if (!found) co_return pods;
-  pod_processes_ = *found;
-  std::erase_if(pods, [this](const std::string& pod) { return !pod_processes_.contains(pod); });
-  co_return pods;
+  if (known.size() == jobs.size() && ended.empty()) co_return jobs;
+  const auto found = co_await proc_->FindJobProcesses();
+  if (!found) co_return jobs;
+  job_processes_ = *found;
+  std::erase_if(jobs, [this](const std::string& job) { return !job_processes_.contains(job); });
+  co_return jobs;
 }
 
 asio::awaitable<void> LeaseReconciler::Expire() {
   const Clock::time_point now = time_->Now();
-  const std::set<std::string> living_pods = co_await FindLivingPods(now);
+  const std::set<std::string> living_jobs = co_await FindLivingJobs(now);
   std::set<ProcessKey> processes;
   for (const LeaseRecord* lease : records_->LeasesOn(""))
     processes.insert_range(ProcessesOf(*lease));
@@ -158,12 +158,13 @@ asio::awaitable<void> LeaseReconciler::Expire() {
                        (!std::ranges::all_of(ProcessesOf(*lease), has_ended) ||
                         (hold && !hold->ledger.LiveMembers().empty()));
     if (lives) table_->NoteInUse(*lease);
-    // The pod of a lease that still lists members has not been looked for yet.
-    const bool has_pod = lease->state != LeaseState::kFailed && !lease->holder.pod_uid.empty() &&
-                         (!lease->members.empty() || living_pods.contains(lease->holder.pod_uid));
-    if (!lives && !has_pod && now >= table_->ExpiryOf(*lease)) {
+    // The job of a lease that still lists members has not been looked for yet.
+    const std::string job = lease->holder.JobKey();
+    const bool has_job = lease->state != LeaseState::kFailed && !job.empty() &&
+                         (!lease->members.empty() || living_jobs.contains(job));
+    if (!lives && !has_job && now >= table_->ExpiryOf(*lease)) {
       table_->End(*lease, "has expired");
-    } else if (!lives && IsForgotten(*lease)) {
+    } else if (!lives && !has_job && IsForgotten(*lease)) {
       table_->Fail(*lease, {Reason::kLeaseFailed,
                             std::format("It had no job and no renewal for {}, while others waited.",
                                         FormatDuration(std::chrono::ceil<std::chrono::milliseconds>(
@@ -344,6 +345,13 @@ Async<> LeaseReconciler::ReserveAgain(std::string gpu) {
   table_->Change(lease, [](LeaseRecord& changed) { changed.must_fit_again = false; });
   if (lease.state == LeaseState::kClaimed && shortage.shortfall_bytes > 0 &&
       snapshot.Use().at(lease.id) == 0) {
+    // Its next process, as that of a restarted container, then waits as a sleeper would.
+    if (const std::shared_ptr<const Hold> hold = holds_->Find(lease);
+        lease.holder_allows_suspend && hold && hold->is_in_pieces() &&
+        hold->ledger.data().may_hold) {
+      table_->Change(lease, [](LeaseRecord& changed) { changed.lent_bytes = changed.size_bytes; });
+      co_return Result<>();
+    }
     const std::string need =
         std::format("Its holder ended while suspended, and others have the room. It needs {}",
                     FormatBytes(lease.size_bytes));

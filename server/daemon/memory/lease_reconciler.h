@@ -43,8 +43,9 @@ class LeaseReconciler {
   Deadline NextRound() const;
   asio::awaitable<void> Expire();
   asio::awaitable<void> ExpireQueued();
-  // Of the pods whose leases' TTLs have run out at `now`, those that may still have a process.
-  asio::awaitable<std::set<std::string>> FindLivingPods(Clock::time_point now);
+  // Of the pods and Slurm jobs whose leases' TTLs have run out at `now`, those that may still have
+  // a process.
+  asio::awaitable<std::set<std::string>> FindLivingJobs(Clock::time_point now);
   // For a lease none of whose processes lives.
   bool IsForgotten(const LeaseRecord& lease) const;
   Async<> ReconcileIfChanged(std::string gpu);
@@ -72,8 +73,8 @@ class LeaseReconciler {
   // Each GPU apart, so that one that hangs delays no other.
   SingleFlight<void, std::string> reconciling_;
   std::map<std::string, Observed> observed_;
-  // By pod UID, from the last search of /proc, which is repeated only when one has ended.
-  std::map<std::string, ProcessKey> pod_processes_;
+  // By Holder::JobKey, from the last search of /proc, which is repeated only when one has ended.
+  std::map<std::string, ProcessKey> job_processes_;
   // Rises with each change of a lease or a suspension.
   uint64_t journal_version_ = 1;
   Cleanup hear_journal_;

@@ -40,7 +40,7 @@ void UsageMeter::ChargeLease(const LeaseRecord& lease, Sample& sample) const {
   if (lease.tentative || lease.state == LeaseRecord::State::kFailed ||
       IsHolderSuspended(lease, *records_))
     return;
-  UsageKey key{sample.hour, lease.owner.name, lease.holder.pod_uid, lease.gpu};
+  UsageKey key{sample.hour, lease.owner.name, lease.holder.JobKey(), lease.gpu};
   uint64_t used = 0;
   for (const ProcessKey& member : lease.members) {
     const auto process = sample.processes.find(member.pid);
@@ -49,7 +49,7 @@ void UsageMeter::ChargeLease(const LeaseRecord& lease, Sample& sample) const {
     process->second = {process->second.bytes - share, &lease};
     used += share;
     const ProcessIdentity* identity = tracker_->Find(lease.gpu, member.pid);
-    if (identity != nullptr && key.pod_uid.empty()) key.pod_uid = identity->container.pod_uid;
+    if (identity != nullptr && key.job.empty()) key.job = identity->container.pod_uid;
   }
   // Without a list of processes, nobody can tell what is idle.
   const uint64_t idle = sample.device->processes ? lease.size_bytes - used : 0;
@@ -66,6 +66,7 @@ void UsageMeter::ChargeTheRest(const Sample& sample, std::set<uid_t>& met_users)
     UsageKey key{sample.hour, process.user, process.container.pod_uid, sample.device->id};
     if (use.lease != nullptr) {
       key.owner = use.lease->owner.name;
+      if (use.lease->holder.slurm_job_id != 0) key.job = use.lease->holder.JobKey();
     } else if (process.user_id && key.owner.empty()) {
       met_users.insert(*process.user_id);
       key.owner = users_->Find(*process.user_id).owner.name;

@@ -19,9 +19,9 @@ constexpr int64_t kHistoryVersion = 1;
 constexpr const char* kHistorySchema = R"(
 CREATE TABLE IF NOT EXISTS events (kind INTEGER, sequence INTEGER, instance TEXT NOT NULL,
   device TEXT NOT NULL, parent TEXT NOT NULL, event BLOB NOT NULL, PRIMARY KEY (kind, sequence)) STRICT;
-CREATE TABLE IF NOT EXISTS usage (hour INTEGER, owner TEXT, pod_uid TEXT, device TEXT,
+CREATE TABLE IF NOT EXISTS usage (hour INTEGER, owner TEXT, job TEXT, device TEXT,
   leased INTEGER NOT NULL, used INTEGER NOT NULL, idle INTEGER NOT NULL,
-  PRIMARY KEY (hour, owner, pod_uid, device)) STRICT, WITHOUT ROWID;
+  PRIMARY KEY (hour, owner, job, device)) STRICT, WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS pods (uid TEXT PRIMARY KEY, name TEXT NOT NULL) STRICT, WITHOUT ROWID;
 PRAGMA user_version = 1;
 )";
@@ -103,7 +103,7 @@ Result<> HistoryFile::Save(const HistoryChanges& changes) {
           "INSERT INTO usage VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET "
           "leased = leased + excluded.leased, used = used + excluded.used, idle = idle + "
           "excluded.idle",
-          {int64_t{key.hour.time_since_epoch().count()}, key.owner, key.pod_uid, key.gpu,
+          {int64_t{key.hour.time_since_epoch().count()}, key.owner, key.job, key.gpu,
            Rounded(amounts.leased), Rounded(amounts.used), Rounded(amounts.idle)}));
     }
     for (const auto& [uid, name] : changes.pod_names)
@@ -122,12 +122,14 @@ Result<> HistoryFile::DropOldUsage(const Database& database, const UsageKey& new
       database.Run("DELETE FROM usage WHERE hour <= (SELECT hour FROM usage ORDER BY hour DESC "
                    "LIMIT 1 OFFSET ?)",
                    {kMaxUsageRows}));
-  return database.RunScript("DELETE FROM pods WHERE uid NOT IN (SELECT pod_uid FROM usage)");
+  return database.RunScript("DELETE FROM pods WHERE uid NOT IN (SELECT job FROM usage)");
 }
 
 Result<UsageReport> HistoryFile::ReadUsage(WallTime since, UsageReport::Grouping grouping) {
   constexpr std::array kKeys = {
-      "owner", "coalesce((SELECT name FROM pods WHERE uid = pod_uid), pod_uid)", "device"};
+      "owner",
+      "coalesce((SELECT name FROM pods WHERE uid = job), iif(job GLOB 'slurm-*', '', job))",
+      "device", "coalesce((SELECT name FROM pods WHERE uid = job), job)"};
   GK_ASSIGN(const Database* database, Open());
   const int64_t first_hour =
       std::chrono::floor<std::chrono::hours>(since).time_since_epoch().count();

@@ -27,7 +27,8 @@ struct StoredEvent {
 struct UsageKey {
   std::chrono::sys_time<std::chrono::hours> hour;
   std::string owner;
-  std::string pod_uid;
+  // As Holder::JobKey.
+  std::string job;
   std::string gpu;
 
   auto operator<=>(const UsageKey&) const = default;
@@ -49,7 +50,7 @@ struct HistoryChanges {
 };
 
 struct UsageReport {
-  enum class Grouping { kOwner, kPod, kGpu };
+  enum class Grouping { kOwner, kPod, kGpu, kJob };
   static constexpr size_t kMaxRows = 10'000;
 
   // The largest first.

@@ -12,7 +12,7 @@ namespace gpukeeper {
 std::string LeaseRequest::Fingerprint() const {
   std::string text = std::format(
       "{} {} {} {} {} {} {} {:d}", batch_id, ids.size(), absl::StrJoin(devices, ","), size_bytes,
-      ttl.count(), holder.process ? holder.process->Format() : "", holder.pod_uid, may_reclaim);
+      ttl.count(), holder.process ? holder.process->Format() : "", holder.JobKey(), may_reclaim);
   for (const ProcessKey& process : may_suspend) text += " " + process.Format();
   if (limit_bytes != size_bytes) text += std::format(" limit {}", limit_bytes);
   if (priority != 0) text += std::format(" priority {}", priority);

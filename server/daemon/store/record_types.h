@@ -80,7 +80,12 @@ struct Owner {
 struct Holder {
   std::optional<ProcessKey> process;
   std::string pod_uid;
+  // 0 for none. It keeps the lease alive, but makes no process a member.
+  uint32_t slurm_job_id = 0;
 
+  static std::string KeyOfSlurmJob(uint32_t id) { return "slurm-" + std::to_string(id); }
+  // What names its Slurm job or its pod. Empty if it has neither.
+  std::string JobKey() const { return slurm_job_id != 0 ? KeyOfSlurmJob(slurm_job_id) : pod_uid; }
   bool operator==(const Holder&) const = default;
 };
 

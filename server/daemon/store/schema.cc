@@ -49,13 +49,15 @@ ALTER TABLE leases ADD by_user INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE leases ADD priority INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE leases ADD lent_bytes INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE leases ADD holder_allows_suspend INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE leases ADD slurm_job_id INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE suspensions ADD asleep INTEGER NOT NULL DEFAULT 0;
 CREATE TABLE queue (id TEXT PRIMARY KEY, ids TEXT NOT NULL, tokens TEXT NOT NULL,
   batch_id TEXT NOT NULL, devices TEXT NOT NULL, size_bytes INTEGER NOT NULL, limit_bytes INTEGER,
   ttl INTEGER NOT NULL, process TEXT, pod_uid TEXT NOT NULL, may_reclaim INTEGER NOT NULL,
   may_suspend TEXT NOT NULL, owner TEXT NOT NULL, owner_uid INTEGER, by_user INTEGER NOT NULL,
   priority INTEGER NOT NULL, spread INTEGER NOT NULL, create_time INTEGER NOT NULL,
-  times_passed INTEGER NOT NULL, holder_allows_suspend INTEGER NOT NULL, checksum INTEGER) STRICT;
+  times_passed INTEGER NOT NULL, holder_allows_suspend INTEGER NOT NULL,
+  slurm_job_id INTEGER NOT NULL, checksum INTEGER) STRICT;
 ALTER TABLE devices ADD checksum INTEGER;
 ALTER TABLE cordons ADD checksum INTEGER;
 ALTER TABLE faults ADD checksum INTEGER;

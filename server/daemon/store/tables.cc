@@ -23,12 +23,12 @@ constexpr Table kLeases{
     "id, state, device, size_bytes, ttl, process, pod_uid, token, batch_id, request, create_time, "
     "error_reason, error_message, driver_error, available_bytes, shortfall_bytes, must_fit_again, "
     "limit_bytes, has_had_gate, owner, owner_uid, by_user, priority, lent_bytes, "
-    "holder_allows_suspend"};
+    "holder_allows_suspend, slurm_job_id"};
 constexpr Table kQueue{
     "queue",
     "id, ids, tokens, batch_id, devices, size_bytes, limit_bytes, ttl, process, pod_uid, "
     "may_reclaim, may_suspend, owner, owner_uid, by_user, priority, spread, create_time, "
-    "times_passed, holder_allows_suspend"};
+    "times_passed, holder_allows_suspend, slurm_job_id"};
 constexpr Table kLeaseMembers{"lease_members", "lease, process"};
 constexpr Table kRoomSteps{"room_steps", "lease, position, kind, process, freed_bytes"};
 constexpr Table kSuspensions{
@@ -67,8 +67,9 @@ Value ProcessValue(const Holder& holder) {
   return holder.process ? Value(holder.process->Format()) : Value();
 }
 
-Result<Holder> HolderIn(const Value& process, const Value& pod_uid) {
-  Holder holder{.pod_uid = TextIn(pod_uid)};
+Result<Holder> HolderIn(const Value& process, const Value& pod_uid, const Value& slurm_job_id) {
+  Holder holder{.pod_uid = TextIn(pod_uid),
+                .slurm_job_id = NumberIn<uint32_t>(slurm_job_id).value_or(0)};
   if (const std::string text = TextIn(process); !text.empty()) {
     GK_ASSIGN(holder.process, ProcessKey::Parse(text));
   }
@@ -107,7 +108,7 @@ Result<> WriteLease(const Database& database, const LeaseRecord& lease) {
   row.append_range(Row{Integer(lease.must_fit_again), LimitValue(lease.limit_bytes),
                        Integer(lease.has_had_gate), lease.owner.name, ValueOf(lease.owner.user_id),
                        Integer(lease.by_user), Integer(lease.priority), Integer(lease.lent_bytes),
-                       Integer(lease.holder_allows_suspend)});
+                       Integer(lease.holder_allows_suspend), Integer(lease.holder.slurm_job_id)});
   GK_TRY(InsertRow(database, kLeases, std::move(row)));
   for (const ProcessKey& member : lease.members)
     GK_TRY(InsertRow(database, kLeaseMembers, {lease.id, member.Format()}));
@@ -139,7 +140,7 @@ Result<LeaseRecord> LeaseIn(const Row& row) {
                     .lent_bytes = BytesIn(row[23]),
                     .holder_allows_suspend = NumberIn(row[24]) == 1};
   GK_ASSIGN(lease.state, EnumIn(row[1], LeaseRecord::State::kFailed));
-  GK_ASSIGN(lease.holder, HolderIn(row[5], row[6]));
+  GK_ASSIGN(lease.holder, HolderIn(row[5], row[6], row[25]));
   return lease;
 }
 
@@ -187,7 +188,8 @@ Result<> WriteQueued(const Database& database, const QueuedRequest& queued) {
        Integer(request.spread),
        ValueOf(queued.create_time),
        Integer(queued.times_passed),
-       Integer(request.holder_allows_suspend)});
+       Integer(request.holder_allows_suspend),
+       Integer(request.holder.slurm_job_id)});
 }
 
 Result<QueuedRequest> QueuedIn(const Row& row) {
@@ -208,7 +210,7 @@ Result<QueuedRequest> QueuedIn(const Row& row) {
                        .times_passed = NumberIn<uint32_t>(row[18]).value_or(0)};
   if (queued.tokens.empty() || queued.tokens.size() != queued.request.ids.size())
     return Fail(Reason::kStorageFailed, "it is damaged");
-  GK_ASSIGN(queued.request.holder, HolderIn(row[8], row[9]));
+  GK_ASSIGN(queued.request.holder, HolderIn(row[8], row[9], row[20]));
   for (const std::string& process : ListIn(row[11])) {
     GK_ASSIGN(queued.request.may_suspend.emplace_back(), ProcessKey::Parse(process));
   }
