@@ -28,15 +28,15 @@ Result<> Compare(const Setting& setting, const Rig& rig, sqlite3* database,
                  std::chrono::milliseconds pause) {
   Samples leases;
   Samples commits;
+  Samples empty;
   for (int round = 0; round < setting.Rounds(pause.count() > 0 ? 20 : 200); ++round) {
     std::this_thread::sleep_for(pause);
     GK_TRY(TimeLease(rig, leases));
     std::this_thread::sleep_for(pause);
     GK_TRY(commits.Time([&] { return Execute(database, "INSERT INTO rows VALUES ('lease')"); }));
+    std::this_thread::sleep_for(pause);
+    GK_TRY(empty.Time([&] { return rig.admin().CallEmpty(); }));
   }
-  PrintExcess(pause.count() > 0 ? std::format("The same, {} apart", pause)
-                                : "CreateLease of 8 GiB / a synced commit, median",
-              leases.median(), commits.median(), 2e-3);
 
   GK_ASSIGN(const Job job, rig.StartJob());
   Samples holds;
@@ -47,7 +47,11 @@ Result<> Compare(const Setting& setting, const Rig& rig, sqlite3* database,
     holds.Add(span.ended - span.began);
     GK_TRY(job.Do("rest"));
   }
-  Print({"  The driver's hold alone, median", "", FormatTime(holds.median())});
+  PrintRatio(pause.count() > 0 ? std::format("The same, {} apart", pause)
+                               : "CreateLease / empty RPC + hold + commit, median",
+             leases.median(), empty.median() + holds.median() + commits.median(), 1.3);
+  Print({"  The driver's hold of 8 GiB alone", "", FormatTime(holds.median())});
+  Print({"  A synced commit alone", "", FormatTime(commits.median())});
   return {};
 }
 

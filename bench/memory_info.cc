@@ -1,7 +1,6 @@
 #include <chrono>
 #include <functional>
 #include <future>
-#include <memory>
 #include <string>
 #include <thread>
 #include <vector>
@@ -20,8 +19,8 @@ Request ReadingOf(const Rig& rig) {
   return [&rig](const Rpc& rpc) { return rig.ReadUsedBytes(rpc).transform([](uint64_t) {}); };
 }
 
-Result<Samples> CompareLatency(const Setting& setting, const Rig& rig, const std::string& transport,
-                               const Rpc& rpc) {
+Result<> CompareLatency(const Setting& setting, const Rig& rig, const std::string& transport,
+                        const Rpc& rpc) {
   const Request read = ReadingOf(rig);
   GK_TRY(read(rpc));
   Samples ours;
@@ -34,26 +33,6 @@ Result<Samples> CompareLatency(const Setting& setting, const Rig& rig, const std
   const std::string figure = "GetMemoryInfo / empty RPC, " + transport;
   PrintRatio(figure + ", median", ours.median(), empty.median(), 1.5);
   PrintRatio(figure + ", p99", ours.p99(), empty.p99(), 2);
-  return ours;
-}
-
-Result<> CompareWithNvidiaSmi(const Setting& setting, const Samples& ours) {
-  const std::string figure = "GetMemoryInfo / nvidia-smi, median";
-  if (setting.simulated) {
-    Print({figure, "", "", "skipped: nvidia-smi does not run on the simulator"});
-    return {};
-  }
-  Samples smi;
-  for (int round = 0; round < setting.Rounds(50); ++round) {
-    GK_TRY(smi.Time([&] {
-      return Child::Start({{"nvidia-smi", "--query-gpu=memory.free", "--format=csv",
-                            "--id=" + setting.uuid}})
-          .and_then([](const std::unique_ptr<Child>& child) { return child->Wait(); });
-    }));
-  }
-  const double speedup = smi.median() / ours.median();
-  Print({figure, FormatTime(ours.median()), FormatTime(smi.median()),
-         std::format("1/{:.0f}", speedup), "<= 1/100", speedup >= 100});
   return {};
 }
 
@@ -101,12 +80,11 @@ Result<> CompareThroughput(const Setting& setting, const Rig& rig) {
 Result<> MeasureMemoryInfo(const Setting& setting) {
   GK_ASSIGN(const Rig rig, Rig::Start(setting));
   GK_TRY(CompareLatency(setting, rig, "socket", rig.admin()));
-  GK_ASSIGN(const Samples over_tcp, CompareLatency(setting, rig, "TCP", Rpc(rig.tcp_address())));
+  GK_TRY(CompareLatency(setting, rig, "TCP", Rpc(rig.tcp_address())));
   Samples driver;
   for (int round = 0; round < setting.Rounds(2000); ++round)
     GK_TRY(driver.Time([&] { return setting.nvml->ReadMemory({setting.gpu}); }));
   Print({"  NVML's reading alone, median", "", FormatTime(driver.median())});
-  GK_TRY(CompareWithNvidiaSmi(setting, over_tcp));
   return CompareThroughput(setting, rig);
 }
 

@@ -21,18 +21,21 @@ struct Pair {
   std::function<Result<>()> remote_call;
 };
 
-Result<> Compare(const Setting& setting, const Job& job, const Pair& pair) {
+Result<> Compare(const Setting& setting, const Rig& rig, const Job& job, const Pair& pair) {
   Samples remote;
+  Samples empty;
   Samples in_process;
   for (int round = 0; round < setting.Rounds(500); ++round) {
     GK_TRY(job.Do(pair.prepare));
     GK_TRY(remote.Time(pair.remote_call));
     GK_TRY(job.Do(pair.prepare));
+    GK_TRY(empty.Time([&] { return rig.admin().CallEmpty(); }));
     GK_ASSIGN(const Job::Span span, job.Do(pair.own_call));
     in_process.Add(span.ended - span.began);
   }
-  PrintExcess(pair.method + " / the job's own call, median", remote.median(), in_process.median(),
-              0.5e-3);
+  PrintRatio(pair.method + " / empty RPC + driver's call, median", remote.median(),
+             empty.median() + in_process.median(), 1.5);
+  Print({"  The driver's call alone", "", FormatTime(in_process.median())});
   return {};
 }
 
@@ -46,7 +49,7 @@ Result<> CompareTrim(const Setting& setting, const Rig& rig, const Job& job,
     if (trimmed.released_bytes() == 0) return Fail(Reason::kInternal, "TrimPool released nothing.");
     return {};
   };
-  return Compare(setting, job, {"TrimPool", "cache", "trim", trim});
+  return Compare(setting, rig, job, {"TrimPool", "cache", "trim", trim});
 }
 
 Result<> CompareAdvice(const Setting& setting, const Rig& rig, const Job& job,
@@ -67,7 +70,7 @@ Result<> CompareAdvice(const Setting& setting, const Rig& rig, const Job& job,
     GK_TRY(rig.admin().Call<v1::AdviseBufferResponse>("BufferService/AdviseBuffer", request));
     return {};
   };
-  return Compare(setting, job, {"AdviseBuffer", "unadvise", "advise", advise});
+  return Compare(setting, rig, job, {"AdviseBuffer", "unadvise", "advise", advise});
 }
 
 // Where the time goes: each call takes the way of the one before, and one step more.

@@ -3,6 +3,7 @@ import contextlib
 import importlib.util
 import os
 import shutil
+import sys
 import tempfile
 from pathlib import Path
 
@@ -11,8 +12,8 @@ import pytest
 from support import wait_until
 from support.cli import Cli
 from support.daemon import Daemon
-from support.job import START, Job
-from support.machine import RealMachine, SimulatedMachine
+from support.job import JOBS, START, Job
+from support.machine import RealMachine, SimulatedMachine, output_of
 from support.package import ASAN_OPTIONS, Package, sanitizer_runtime
 
 figures = []
@@ -81,6 +82,36 @@ def new_folder():
     """Makes folders whose paths are short enough for a socket."""
     with tempfile.TemporaryDirectory(prefix="gk-", dir="/tmp") as parent:
         yield lambda: Path(tempfile.mkdtemp(dir=parent))
+
+
+@pytest.fixture(scope="session")
+def python_site(package, new_folder):
+    """A folder into which pip has installed the package's wheel."""
+    if not importlib.util.find_spec("google.rpc"):
+        pytest.skip("googleapis-common-protos is not installed")
+    (wheel,) = (package.root / "share/gpukeeper/python").glob("*.whl")
+    folder = new_folder()
+    pip = [sys.executable, "-m", "pip", "install", "--no-index", "--no-deps", f"--target={folder}"]
+    output_of([*pip, wheel])
+    return folder
+
+
+@pytest.fixture
+def start_script(machine, daemon, package, python_site):
+    """Starts Python workloads without the agent, which can import gpukeeper."""
+    with contextlib.ExitStack() as stack:
+
+        def start(**variables):
+            ours = {
+                "PYTHONPATH": f"{JOBS}:{python_site}:{os.environ.get('PYTHONPATH', '')}",
+                "GPUKEEPER_SERVER": str(daemon.socket),
+            }
+            ours["PATH"] = f"{package.root}/bin:{os.environ['PATH']}"
+            job = stack.enter_context(Job(machine, None, **ours | variables))
+            job("import gpukeeper")
+            return job
+
+        yield start
 
 
 @pytest.fixture(scope="session")

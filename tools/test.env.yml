@@ -15,6 +15,7 @@ dependencies:
   - exceptiongroup=1.3.1=pyhd8ed1ab_0
   - execnet=2.1.2=pyhd8ed1ab_0
   - fish=4.6.0=h5f5450b_0
+  - googleapis-common-protos=1.75.5=pyh5ded981_0
   - grpcio=1.78.1=py312h39ee1c6_0
   - grpcio-tools=1.78.1=py312h871cee9_0
   - icu=78.3=py310h44b86e0_2

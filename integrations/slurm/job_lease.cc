@@ -86,7 +86,7 @@ absl::StatusOr<std::string> JoinLease(const Client& daemon, const Job& job,
       return absl::ResourceExhaustedError(
           std::format("Its {} have not become free. {}", wanted, lease.queue_place().reason()));
     if (now >= say_time) {
-      say(std::format("Waiting for {}. {}", wanted, lease.queue_place().reason()));
+      say(std::format("The task had to wait for {}. {}", wanted, lease.queue_place().reason()));
       say_time = give_up;
     }
     std::this_thread::sleep_for(kPollPeriod);

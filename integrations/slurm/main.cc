@@ -41,6 +41,7 @@ constexpr const char* kTokenVariable = "GPUKEEPER_LEASE_SLURM";
 constexpr const char* kJobVariable = "GPUKEEPER_SLURM_JOB";
 constexpr const char* kAgentFile = "libgpukeeper_agent.so";
 
+// Slurm passes it on only once this program has ended.
 void Say(const std::string& text) {
   std::cout << "print gpukeeper: " << WithoutControls(absl::StrReplaceAll(text, {{"\n", " "}}))
             << '\n'
@@ -83,8 +84,7 @@ absl::StatusOr<std::string> FindToken(const Job& job, const std::string& inherit
     if (may_pass && !inherited_token.empty()) return inherited_token;
     if (!may_pass || Clock::now() >= give_up) return token;
     if (is_first)
-      Say(std::format("Waiting up to {} for the daemon. {}", FormatDuration(*wait),
-                      token.status().message()));
+      Say(std::format("The task had to wait for the daemon. {}", token.status().message()));
     std::this_thread::sleep_for(std::chrono::milliseconds(500));
   }
 }

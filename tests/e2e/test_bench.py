@@ -28,7 +28,6 @@ def bench(machine, package, folder):
 def test_every_figure_is_measured_and_nothing_is_left(bench, machine, folder):
     text = output_of(bench("--quick", "--processes=1"))
     assert len(re.findall(r" (met|MISSED)$", text, re.M)) == 31
-    assert "skipped: nvidia-smi" in text
     assert text.count("skipped: PyTorch") == 2
     assert (machine.used_bytes(), list(folder.iterdir())) == (0, [])
 

@@ -196,7 +196,7 @@ def test_a_mig_instance_is_given_whole(cluster, start_node):
     assert node.kubelet.unprepare(claims[0]) == [""]
     cluster.remove("one")
     late = cluster.allocate("late", request("4Gi"))
-    node.api.lease(2 * GIB, device=f"devices/MIG{results_of(late)[0]['device'][3:]}")
+    node.api.lease(2 * GIB, f"MIG{results_of(late)[0]['device'][3:]}")
     assert "waits for 4 GiB" in node.kubelet.prepare(late, timeout=3)[0].error
 
 

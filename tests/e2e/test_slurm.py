@@ -84,7 +84,8 @@ def test_all_steps_and_tasks_share_one_lease_on_slurms_gpu(slurm, node):
     slurm.submit("sleep 600", "--gres=gpu:1")
     step = "srun --overlap --ntasks=2 --gres=shard:2"
     job = slurm.submit(
-        f"{step} {node.workload('1GiB')} & until [ -e go-$SLURM_JOB_ID ]; do sleep 0.1; done; {node.workload('3GiB')}; {node.workload('2GiB')}",
+        f"{step} {node.workload('1GiB')} & until [ -e go-$SLURM_JOB_ID ]; do sleep 0.1; done; "
+        f"{node.workload('3GiB')}; {node.workload('2GiB')}",
         "--gres=shard:6",
         "--ntasks=2",
     )
@@ -164,18 +165,20 @@ def test_the_lease_ends_with_the_job(slurm, node, end):
 def test_jobs_follow_each_other_on_a_full_node_and_wait_for_outsiders(slurm, node):
     for _ in range(3):
         slurm.submit("sleep 600", "--gres=gpu:1")
-    outsider = node.api.lease(4 * GIB, 3, ttl=600)
+    outsider = node.api.lease(4 * GIB, 3, ttl=8)
     jobs = [slurm.submit("echo ran", "--gres=shard:9") for _ in range(2)]
-    assert "ran" not in slurm.await_output(jobs[0], "gpukeeper: Waiting for 9 GiB")
-    node.api.DeleteLease(name=outsider.name)
+    wait_until(lambda: node.api.queue() == [f"slurm-{jobs[0]}"], 60)
+    node.api.RenewLease(name=outsider.name)
     for job in jobs:
         slurm.await_output(job, "ran")
+    assert "gpukeeper: The task had to wait for 9 GiB" in slurm.output(jobs[0])
 
 
 def test_a_daemon_that_is_down_fails_only_new_jobs_and_drains_nothing(slurm, node):
     node.set_prolog("--wait=1s")
     running = slurm.submit(
-        f"echo started; until [ -e down-$SLURM_JOB_ID ]; do sleep 0.1; done; srun {node.workload('3GiB')}",
+        "echo started; until [ -e down-$SLURM_JOB_ID ]; do sleep 0.1; done; srun "
+        f"{node.workload('3GiB')}",
         "--gres=shard:2",
     )
     slurm.await_output(running, "started")
@@ -188,9 +191,9 @@ def test_a_daemon_that_is_down_fails_only_new_jobs_and_drains_nothing(slurm, nod
     (slurm.folder / f"work/down-{running}").touch()
     slurm.await_output(running, "CUDA_ERROR_OUT_OF_MEMORY")
 
-    node.set_prolog()
+    node.set_prolog(before="touch prolog-$SLURM_JOB_ID")
     patient = slurm.submit("echo ran", "--gres=shard:2")
-    slurm.await_output(patient, "Waiting up to 5m for the daemon")
+    wait_until((slurm.folder / f"work/prolog-{patient}").exists, 60)
     node.start_daemon()
     slurm.await_output(patient, "ran\n")
 

@@ -68,6 +68,11 @@ class Job:
         self.send(code)
         return self.receive()
 
+    def failure_of(self, code):
+        """The type and the message of the exception that a line of code raises."""
+        self(f"raised = None\ntry: {code}\nexcept Exception as error: raised = error")
+        return self("f'{type(raised).__name__}: {raised}'")
+
     def agents_threads(self):
         tasks = Path(f"/proc/{self.pid}/task").iterdir()
         return [task for task in tasks if (task / "comm").read_text() == "gpukeeper\n"]

@@ -1,4 +1,4 @@
-"""A real slurmctld and slurmd on one node, in namespaces of their own, with a user who is not root."""
+"""A real slurmctld and slurmd, in namespaces of their own, with a user who is not root."""
 
 import contextlib
 import os

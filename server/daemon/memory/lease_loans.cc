@@ -1,5 +1,6 @@
 #include "server/daemon/memory/lease_loans.h"
 
+#include <algorithm>
 #include <format>
 
 #include "common/units.h"
@@ -14,9 +15,15 @@ bool LeaseLoans::IsEnforced(const LeaseRecord& lease) const {
 }
 
 bool LeaseLoans::IsVacant(const LeaseRecord& lease) const {
+  // A job that would sleep when idle need not keep memory between two of its processes.
+  constexpr Clock::duration kBetweenProcesses = std::chrono::seconds(2);
+  const bool is_between =
+      lease.holder_allows_suspend && lease.state == LeaseRecord::State::kClaimed;
+  const Clock::duration timeout =
+      is_between ? std::min(kBetweenProcesses, unclaimed_timeout_) : unclaimed_timeout_;
   // One that is not even renewed is left to the reconciler, which ends a user's.
   return (lease.by_user || lease.holder_allows_suspend) && lease.members.empty() &&
-         time_->Now() >= table_->VacantSince(lease) + unclaimed_timeout_ &&
+         time_->Now() >= table_->VacantSince(lease) + timeout &&
          (!lease.by_user || time_->Now() < table_->LastUseOf(lease) + unclaimed_timeout_) &&
          IsEnforced(lease) && holds_->Find(lease)->ledger.LiveMembers().empty();
 }
