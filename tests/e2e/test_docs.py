@@ -17,29 +17,34 @@ pytestmark = [pytest.mark.unsanitized, pytest.mark.long_file]
 
 ROOT = Path(__file__).parents[2]
 # A comment before a block says why it is not run here.
-BLOCK = re.compile(r"(<!-- not run: [^\n]* -->\n)?```sh\n(.*?)```", re.S)
+BLOCK = re.compile(r"(<!-- not run: [^\n]* -->\n)?```(sh|python)\n(.*?)```", re.S)
 
 # Each page that has commands, and some of what they print.
 PAGES = {
-    "README.md": ["Released 8 GiB", '"free_bytes"', '"released_bytes": "536870912"'],
+    "README.md": ['"free_bytes"', '"state": "HELD"', '"released_bytes": "8589934592"'],
     "docs/cli.md": ["Last prefetched to", '"freeBytes"'],
     "docs/client.md": ["came back intact", "[  PASSED  ] 1 test."],
     "docs/fleet.md": ["AVAILABLE", " now"],
     "docs/health.md": ["passed", "fan is loud"],
     "docs/leases.md": ["Leased 8 GiB on GPU", "Deleted lease train."],
     "docs/many-models.md": ["asleep", "by being suspended"],
-    "docs/suspending.md": ["2 GiB of caches released", "is running."],
+    "docs/suspending.md": ["suspended"],
     "docs/monitoring.md": ["gpukeeper_device_memory_free_bytes{", "process-started"],
     "docs/security.md": ['"identity":"ann.ops.example","role":"admin"'],
     "docs/shared-machine.md": ["Python 3", "Nobody is waiting."],
     "docs/simulator.md": ['"fault": "lost"'],
-    "docs/workloads.md": ["Would release at most 2 GiB", "Released 2 GiB"],
-    "docs/stubs.md": ["bytes free"],
+    "docs/workloads.md": ["Would release at most 8 GiB", "Released 8 GiB"],
+    "docs/own-scheduler.md": ["bytes available", "GPU-"],
+    "docs/python.md": ["8 GiB on GPU-"],
 }
 
 
 def commands_of(page):
-    return "".join(script for excuse, script in BLOCK.findall(page.read_text()) if not excuse)
+    return "".join(
+        script if language == "sh" else f"python - <<'END'\n{script}END\n"
+        for excuse, language, script in BLOCK.findall(page.read_text())
+        if not excuse
+    )
 
 
 def toolchain_compiler():
@@ -70,7 +75,8 @@ class Shell:
 
 
 @pytest.fixture
-def shell(new_folder, monkeypatch):
+def shell(new_folder, monkeypatch, python_site):
+    monkeypatch.setenv("PYTHONPATH", str(python_site))
     folder = new_folder()
     monkeypatch.setenv("GPUKEEPER_RUNTIME_DIR", str(folder))
     monkeypatch.delenv("GPUKEEPER_SERVER", raising=False)
@@ -157,3 +163,15 @@ def test_the_reference_is_up_to_date(package):
     descriptors = package.root / "share/gpukeeper/gpukeeper.binpb"
     fresh = output_of([sys.executable, ROOT / "tools/api_reference.py", descriptors])
     assert (ROOT / "docs/reference.md").read_text() == fresh, "run tools/update_reference"
+
+
+def test_every_link_leads_somewhere():
+    def anchors_of(page):
+        headings = re.findall(r"^#+ (.*)", page.read_text(), re.M)
+        return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+    for page in [ROOT / "README.md", ROOT / "CHANGELOG.md", *ROOT.glob("docs/*.md")]:
+        for path, anchor in re.findall(r"\]\((?!https:)([^)# ]*)#?([^) ]*)\)", page.read_text()):
+            target = page.parent / path if path else page
+            assert target.exists(), (page.name, path)
+            assert not anchor or anchor in anchors_of(target), (page.name, path, anchor)
