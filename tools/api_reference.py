@@ -79,8 +79,8 @@ class FilePage:
             ],
         )
 
-    def _message(self, message: DescriptorProto, at: Location) -> Iterator[str]:
-        yield f"### {message.name}"
+    def _message(self, message: DescriptorProto, at: Location, outer: str = "") -> Iterator[str]:
+        yield f"### {outer}{message.name}"
         yield self._comment(*at)
         rows = [
             [
@@ -92,8 +92,11 @@ class FilePage:
         ]
         yield table(["Field", "Type", "Meaning"], rows) if rows else "No fields."
         for i, enum in enumerate(message.enum_type):
-            yield f"#### {message.name}.{enum.name}"
+            yield f"#### {outer}{message.name}.{enum.name}"
             yield self._enum(enum, (*at, DescriptorProto.ENUM_TYPE_FIELD_NUMBER, i))
+        for i, inner in enumerate(message.nested_type):
+            inner_at = (*at, DescriptorProto.NESTED_TYPE_FIELD_NUMBER, i)
+            yield from self._message(inner, inner_at, f"{outer}{message.name}.")
 
     def _enum(self, enum: EnumDescriptorProto, at: Location) -> str:
         rows = [
