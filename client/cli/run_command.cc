@@ -94,6 +94,10 @@ void RunCommand::SetEnvironment(const std::vector<std::string>& command,
     throw CLI::ValidationError(
         "GPUKEEPER_LEASE", "give the tokens that 'gpukeeper lease create' printed, not the ids");
   }
+  if (leases() && !ReadVariable("GPUKEEPER_LEASE_SLURM").empty()) {
+    throw CLI::ValidationError("--memory",
+                               "this Slurm job has the memory of its shards already. Leave it out");
+  }
   SetVariable(kInjection, FindAgent());
   SetVariable(kAllow, allow.empty() && !allow_.empty() ? "none" : allow);
   if (!address.empty() && AgentSocketBeside(address).empty())

@@ -74,9 +74,7 @@ absl::StatusOr<std::string> JoinLease(const Client& daemon, const Job& job,
                                       std::chrono::steady_clock::time_point give_up,
                                       const std::function<void(const std::string&)>& say) {
   ABSL_ASSIGN_OR_RETURN(v1::Lease lease, CreateUnderFreeId(daemon, job));
-  const std::string token = lease.token();
-  v1::RenewLeaseRequest renewal;
-  renewal.set_name(lease.name());
+  std::string token = lease.token();
   // A shorter wait is for the lease of the job before, which ends a moment after that job.
   auto say_time = std::chrono::steady_clock::now() + kTtl;
   while (lease.state() == v1::Lease::QUEUED || lease.state() == v1::Lease::PENDING) {
@@ -90,8 +88,17 @@ absl::StatusOr<std::string> JoinLease(const Client& daemon, const Job& job,
       say_time = give_up;
     }
     std::this_thread::sleep_for(kPollPeriod);
-    ABSL_ASSIGN_OR_RETURN(const v1::RenewLeaseResponse renewed, daemon.RenewLease(renewal));
-    lease = renewed.lease();
+    v1::RenewLeaseRequest renewal;
+    renewal.set_name(lease.name());
+    const absl::StatusOr<v1::RenewLeaseResponse> renewed = daemon.RenewLease(renewal);
+    // It expires in the queue while the daemon or this program is held up.
+    if (absl::IsNotFound(renewed.status())) {
+      ABSL_ASSIGN_OR_RETURN(lease, CreateUnderFreeId(daemon, job));
+      token = lease.token();
+      continue;
+    }
+    ABSL_RETURN_IF_ERROR(renewed.status());
+    lease = renewed->lease();
   }
   return token;
 }

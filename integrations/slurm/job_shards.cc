@@ -18,8 +18,9 @@ std::string ShellWord(const std::string& text) {
 }
 
 absl::StatusOr<std::string> OutputOf(const std::string& command) {
+  // The job's SLURM_CLUSTERS would send scontrol to the accounting database.
   // NOLINTNEXTLINE(cert-env33-c,bugprone-command-processor): each word is quoted.
-  FILE* pipe = popen((command + " 2>&1").c_str(), "re");
+  FILE* pipe = popen(("unset SLURM_CLUSTERS; " + command + " 2>&1").c_str(), "re");
   if (pipe == nullptr) return absl::ErrnoToStatus(errno, "Cannot run " + command);
   std::string output;
   std::array<char, 4096> buffer{};
@@ -38,7 +39,11 @@ absl::StatusOr<uint64_t> ReadJobShards(const std::string& scontrol, uint32_t job
   // As "Nodes=n[1-2] CPU_IDs=0-1 Mem=0 GRES=shard:h100:8(IDX:1)", where the type may be missing.
   const std::regex allocation(
       R"(^ +Nodes=(\S+) .* GRES=(?:\S*,)?shard:(?:[^:,]+:)?(\d+)(?:[(,].*)?$)");
+  // The first id of an array or of a heterogeneous job lists all of its parts.
+  bool is_own = false;
   for (const std::string& line : std::vector<std::string>(absl::StrSplit(details, '\n'))) {
+    if (line.starts_with("JobId=")) is_own = line.starts_with(std::format("JobId={} ", job_id));
+    if (!is_own) continue;
     std::smatch found;
     uint64_t shards = 0;
     if (!std::regex_match(line, found, allocation) || !absl::SimpleAtoi(found.str(2), &shards))

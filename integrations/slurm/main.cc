@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <filesystem>
 #include <format>
+#include <fstream>
 #include <iostream>
 #include <string>
 #include <thread>
@@ -18,6 +19,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_replace.h"
 #include "common/program/flags.h"
+#include "common/slurm_title.h"
 #include "common/text.h"
 #include "common/units.h"
 #include "common/version.h"
@@ -107,8 +109,13 @@ absl::Status ExportAgent() {
 }
 
 absl::Status PrepareTask() {
-  uint32_t job_id = 0;
-  if (!absl::SimpleAtoi(ReadVariable("SLURM_JOB_ID"), &job_id))
+  // In a heterogeneous job, SLURM_JOB_ID is that of its first part. The task still has its
+  // slurmstepd's title, with the id of its own part.
+  std::string title;
+  std::getline(std::ifstream(std::format("/proc/{}/cmdline", ReadVariable("SLURM_TASK_PID"))),
+               title);
+  uint32_t job_id = SlurmJobInTitle(title);
+  if (job_id == 0 && !absl::SimpleAtoi(ReadVariable("SLURM_JOB_ID"), &job_id))
     return absl::InvalidArgumentError(
         "SLURM_JOB_ID is not set. This program is for Slurm's TaskProlog.");
   const std::string job = std::format("{}@{}", job_id, ReadVariable("SLURMD_NODENAME"));

@@ -46,8 +46,32 @@ def test_a_lease_renews_itself_serves_a_job_and_ends_with_its_block(client, api,
         assert client.resize(lease, "6GiB")[0].limit_bytes == 6 * GIB
         assert job("fits(5 * GIB)")
         assert lease.resources[0].token not in repr(lease)
+        assert "6 GiB" in repr(lease)
+        job.kill()
         raise KeyError
     assert (client.leases(), lease.error) == ([], None)
+
+
+def test_a_job_that_outlives_the_block_keeps_its_lease(client, start_job):
+    with client.lease("2GiB", ttl=1) as lease:
+        job = start_job(**lease.variables)
+    assert job("fits(GIB), fits(2 * GIB)") == [True, False]
+    job.kill()
+    wait_until(lambda: not client.leases())
+
+
+def test_a_child_that_was_forked_under_an_open_client_is_told_so(start_script):
+    script = start_script()
+    script.may_log = True
+    script("import os; client = gpukeeper.Client(); client.node().version")
+    child = (
+        "try: gpukeeper.Client().node()\n  except gpukeeper.Error as error: "
+        "os._exit(len(error.reason))"
+    )
+    assert script(
+        f"if not (pid := os.fork()):\n  {child}\n  os._exit(0)\nos.waitpid(pid, 0)[1] >> 8"
+    ) == len("FORKED")
+    assert script("client.node().simulated")
 
 
 def test_a_lost_lease_says_so(gk, client, api):

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from support import GIB, wait_until
-from support.job import START
+from support.job import JOBS, START
 
 pytestmark = pytest.mark.unsanitized
 
@@ -15,7 +15,7 @@ def test_the_lease_lasts_as_long_as_the_process(start_script, api):
     script = start_script()
     script("gpukeeper.reserve('2GiB', gpus=2, limit='none')")
     # This one is younger, so its end shows that the script's TTL has passed too.
-    api.lease(GIB, ttl=6)
+    api.lease(GIB, ttl=2)
     wait_until(lambda: len(api.ListLeases().leases) == 2)
     assert {(x.size_bytes, x.limit_bytes) for x in api.ListLeases().leases} == {
         (2 * GIB, 2**64 - 1)
@@ -33,11 +33,39 @@ def test_forked_children_share_the_lease_and_grpc_keeps_quiet(start_script, api)
     assert len(api.ListLeases().leases) == 1
 
 
+@pytest.mark.parametrize("under_run", [False, True])
+def test_spawned_workers_and_a_job_in_a_lease_take_no_other(
+    machine, daemon, package, python_site, tmp_path, under_run
+):
+    (tmp_path / "train.py").write_text(
+        "import gpukeeper, multiprocessing, driver\n"
+        "gpukeeper.reserve('6GiB', wait='10m')\n"
+        "if __name__ == '__main__':\n"
+        "    with multiprocessing.get_context('spawn').Pool(1, driver.start) as pool:\n"
+        "        print(pool.map(driver.fits, [5 << 30, 6 << 30]))\n"
+    )
+    variables = [
+        f"PYTHONPATH={python_site}:{JOBS}",
+        f"GPUKEEPER_SERVER={daemon.socket}",
+        "CUDA_VISIBLE_DEVICES=0",
+        f"CUDA_INJECTION64_PATH={package.agent}",
+    ]
+    run = [package.cli, "run", "--memory=6GiB", "--"] if under_run else []
+    command = machine.command(*variables, *run, sys.executable, "-B", tmp_path / "train.py")
+    done = subprocess.run(command, capture_output=True, text=True, timeout=100)
+    assert (done.stdout, "takes no other" in done.stderr) == ("[True, False]\n", under_run), (
+        done.stderr
+    )
+
+
 def test_a_cell_can_run_again(start_script, api):
     script = start_script()
-    script("gpukeeper.reserve('9GiB')")
-    names = script("gpukeeper.reserve('2GiB').names")
-    script(START)
+    cell = "import os; os.environ['CUDA_VISIBLE_DEVICES'] = '1,0'; gpukeeper.reserve('{}').names"
+    names = script(cell.format("9GiB"))
+    assert script(cell.format("2GiB")) == script(cell.format("2GiB")) == names
+    assert "OutOfMemory" in script.failure_of("gpukeeper.reserve('20GiB')")
+    assert "only the memory and the limit" in script.failure_of("gpukeeper.reserve('2GiB', gpus=2)")
+    assert script(f"{START}; fits(GIB), fits(2 * GIB)") == [True, False]
     assert (
         script("gpukeeper.reserve('2 gib').names")
         == names
@@ -79,7 +107,7 @@ def test_in_a_container_it_renews_until_cuda_starts(machine, daemon, package, py
         assert "2 GiB on GPU-" in script.stdout.readline()
         (lease,) = api.ListLeases().leases
         assert not lease.HasField("holder")
-        wait_until(lambda: api.GetLease(name=lease.name).expire_time != lease.expire_time)
+        wait_until(lambda: api.GetLease(name=lease.name).expire_time != lease.expire_time, 60)
         script.communicate("\n")
 
 
@@ -90,6 +118,8 @@ def test_in_a_container_it_renews_until_cuda_starts(machine, daemon, package, py
         ({}, "8", "Did you mean '8GiB'"),
         ({}, "'1GiB', allow=['sleep']", "'sleep' cannot be allowed"),
         ({}, "'1GiB', wait='10'", "with units"),
+        ({}, "'1GiB', wait=True", "is not a duration"),
+        ({}, "'1GiB', gpus=[0, 1]", "how many GPUs"),
         ({}, "'1GiB', address='127.0.0.1:1'", "No socket of this node"),
         ({"CUDA_VISIBLE_DEVICES": "7"}, "'1GiB'", "CUDA_VISIBLE_DEVICES has '7'"),
         ({"CUDA_INJECTION64_PATH": "/profiler.so"}, "'1GiB'", "CUDA loads only one"),

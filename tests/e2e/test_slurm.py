@@ -77,7 +77,8 @@ class Node:
 def node(slurm, installed, start_daemon):
     yield Node(slurm, installed, start_daemon)
     slurm.cancel_all()
-    assert wait_until(lambda: slurm.node_state() != "completing" and slurm.node_state()) == "idle"
+    # A node that is drained or down has a reason.
+    assert slurm.run("sinfo", "--noheader", "--list-reasons") == ""
 
 
 def test_all_steps_and_tasks_share_one_lease_on_slurms_gpu(slurm, node):
@@ -168,6 +169,8 @@ def test_jobs_follow_each_other_on_a_full_node_and_wait_for_outsiders(slurm, nod
     outsider = node.api.lease(4 * GIB, 3, ttl=8)
     jobs = [slurm.submit("echo ran", "--gres=shard:9") for _ in range(2)]
     wait_until(lambda: node.api.queue() == [f"slurm-{jobs[0]}"], 60)
+    # As when it has expired during a stall.
+    node.api.DeleteLease(name=f"leases/slurm-{jobs[0]}")
     node.api.RenewLease(name=outsider.name)
     for job in jobs:
         slurm.await_output(job, "ran")
@@ -204,6 +207,32 @@ def test_a_confined_job_gets_the_gpu_that_it_knows_as_0(slurm, node):
     job = slurm.submit(f"{confine}; {node.workload('1GiB')}", "--gres=shard:2")
     slurm.await_output(job, "is ready")
     assert [(x.device, x.used_bytes // GIB) for x in node.leases()] == [(node.devices[2], 1)]
+
+
+def test_a_process_without_the_agent_can_have_the_jobs_memory(slurm, node):
+    late = f"env -u CUDA_INJECTION64_PATH {node.workload('64MiB')}"
+    job = slurm.submit(late, "--gres=shard:8")
+    slurm.await_output(job, "is ready")
+    wait_until(lambda: node.leases()[0].unenforced_reason)
+    wait_until(lambda: node.machine.used_bytes() < GIB)
+    assert node.api.available(0) < 3 * GIB
+
+
+def test_each_part_of_a_heterogeneous_job_has_its_own_lease(slurm, node):
+    script = slurm.folder / "work/parts.sh"
+    script.write_text("#!/bin/sh\nsrun --het-group=1 sleep 600\n")
+    parts = ["--gres=shard:5", ":", "--partition=second", "--gres=shard:4"]
+    job = int(slurm.run("sbatch", "--parsable", *parts, script))
+    wait_until(lambda: len(node.leases()) == 2, 60)
+    assert [(x.slurm_job_id, x.size_bytes) for x in node.leases()] == [
+        (job, 5 * GIB),
+        (job + 1, 4 * GIB),
+    ]
+
+
+def test_run_takes_no_second_lease_in_a_job_with_shards(slurm, node):
+    run = [node.package.cli, f"--server={node.daemon.user_socket}", "run", "--memory=6GiB", "true"]
+    assert "of its shards already" in slurm.run("srun", "--gres=shard:2", *run, succeeds=False)
 
 
 def test_a_taken_id_and_a_submitting_jobs_token_do_no_harm(slurm, node):

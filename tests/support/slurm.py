@@ -17,7 +17,7 @@ USER = pwd.getpwnam("daemon")
 
 
 class Slurm(contextlib.ExitStack):
-    """Four GPUs of ten shards each. `folder` must be open to all users."""
+    """Two nodes over the same four GPUs of ten shards each. Jobs go to the first by default."""
 
     def __init__(self, folder):
         super().__init__()
@@ -42,7 +42,8 @@ class Slurm(contextlib.ExitStack):
         # Its end takes every process with it. Slurm looks names up only with a second address.
         script = (
             "ip link set lo up && ip address add 127.0.0.2/8 dev lo && "
-            f"{{ slurmctld -D & slurmd -D -N n1 -d {root}/usr/sbin/slurmstepd & wait; }}"
+            "{ slurmctld -D & for node in n1 n2; do "
+            f"slurmd -D -N $node -d {root}/usr/sbin/slurmstepd & done; wait; }}"
         )
         unshare = [
             "unshare",
@@ -60,11 +61,12 @@ class Slurm(contextlib.ExitStack):
         self.callback(outer.kill)
         (self._init,) = wait_until(lambda: children_of(outer.pid))
         wait_until(lambda: "slurmd version" in (folder / "log").read_text(), 60)
-        wait_until(lambda: self.node_state() == "idle", 60)
+        states = ["sinfo", "--noheader", "--format=%T %D"]
+        wait_until(lambda: self.run(*states, succeeds=None) == "idle 2\n", 60)
 
     def _configure(self, plugins):
         folder = self.folder
-        for name in ("state", "spool", "work"):
+        for name in ("state", "n1", "n2", "work"):
             (folder / name).mkdir()
         (folder / "work").chmod(0o777)
         for number in range(4):
@@ -86,13 +88,16 @@ class Slurm(contextlib.ExitStack):
             SelectTypeParameters=CR_Core
             GresTypes=gpu,shard
             SlurmdParameters=config_overrides
-            SchedulerParameters=batch_sched_delay=0,sched_interval=1
+            SchedulerParameters=batch_sched_delay=0,sched_interval=1,bf_interval=1
             StateSaveLocation={folder}/state
-            SlurmdSpoolDir={folder}/spool
+            SlurmdSpoolDir={folder}/%n
             SlurmctldPidFile={folder}/slurmctld.pid
-            SlurmdPidFile={folder}/slurmd.pid
+            SlurmdPidFile={folder}/%n.pid
             TaskProlog={self.task_prolog}
-            NodeName=n1 NodeAddr=127.0.0.1 NodeHostname=localhost CPUs=32 Gres=gpu:4,shard:40
+            NodeName=DEFAULT CPUs=32 Gres=gpu:4,shard:40
+            NodeName=n1 NodeAddr=127.0.0.1 NodeHostname=localhost Port=7001
+            NodeName=n2 NodeAddr=127.0.0.1 NodeHostname=localhost Port=7002
+            PartitionName=second Nodes=n2 State=UP
             PartitionName=all Nodes=n1 Default=YES State=UP
         """
         (folder / "slurm.conf").write_text(textwrap.dedent(settings))
@@ -138,6 +143,3 @@ class Slurm(contextlib.ExitStack):
     def cancel_all(self):
         self.run("scancel", f"--user={USER.pw_name}")
         wait_until(lambda: not self.run("squeue", "--noheader"), 60)
-
-    def node_state(self):
-        return self.run("sinfo", "--noheader", "--format=%T", succeeds=None).strip()

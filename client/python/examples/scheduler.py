@@ -3,11 +3,11 @@
 Each line of the list has a size, a priority and a command, as in: 8GiB 0 python train.py
 """
 
+import argparse
 import asyncio
 import os
 import shlex
 import sys
-from pathlib import Path
 
 import gpukeeper
 from gpukeeper import aio
@@ -30,7 +30,11 @@ async def run_job(client: aio.Client, line: str) -> bool:
             job = await asyncio.create_subprocess_exec(
                 "gpukeeper", "run", "--", *command, env=os.environ | lease.variables
             )
-            code = await job.wait()
+            try:
+                await job.wait()
+            finally:
+                # Also after Ctrl-C, which the job gets too.
+                code = await job.wait()
     except (gpukeeper.Error, ValueError) as error:
         say(f"cannot run: {error}")
         return False
@@ -38,14 +42,14 @@ async def run_job(client: aio.Client, line: str) -> bool:
     return code == 0
 
 
-async def main(path: str) -> bool:
-    lines = [line.strip() for line in Path(path).read_text("utf-8-sig").splitlines()]
+async def main(text: str) -> bool:
+    lines = [line.strip() for line in text.splitlines()]
     async with aio.Client() as client:
         jobs = [run_job(client, line) for line in lines if line and not line.startswith("#")]
         return all(await asyncio.gather(*jobs))
 
 
 if __name__ == "__main__":
-    if len(sys.argv) != 2:
-        sys.exit("Usage: scheduler.py LIST")
-    sys.exit(0 if asyncio.run(main(sys.argv[1])) else 1)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("list", type=argparse.FileType(encoding="utf-8-sig"))
+    sys.exit(0 if asyncio.run(main(parser.parse_args().list.read())) else 1)

@@ -12,6 +12,7 @@ from gpukeeper._values import (
     Duration,
     Gpu,
     Size,
+    parse_count,
     parse_duration,
     parse_limit,
     parse_list,
@@ -116,7 +117,8 @@ class Calls:
     ) -> AsyncGenerator[event_pb2.Event, None]:
         """Events of these kinds, such as "LEASE_CHANGED", or of all.
 
-        The cursor "" gives the kept ones first. After a reconnection it goes on where it was.
+        It begins at the first iteration, or with the cursor "" at the oldest event that is kept.
+        After a reconnection it goes on where it was.
         """
         names = [kind.strip().upper().replace("-", "_") for kind in kinds]
         if unknown := set(names) - set(event_pb2.Event.Kind.keys()):
@@ -154,6 +156,8 @@ class Calls:
     ) -> AsyncIterator[Lease]:
         """Leases `memory` on each of `gpus` GPUs, renews that, and deletes it when the block ends.
 
+        If a job is still in the lease then, it is left to expire once that has ended.
+
         `among` are the GPUs to choose from. With `wait`, it takes a place in the queue, and calls
         `on_wait` with each new one. Without room it raises OutOfMemory. The leases' ids begin with
         `name`. The other arguments are the fields of BatchCreateLeasesRequest.
@@ -166,7 +170,7 @@ class Calls:
                 ttl=to_timedelta(ttl),
                 priority=priority,
             ),
-            count=gpus,
+            count=parse_count(gpus),
             devices=[resource_name("devices", gpu) for gpu in parse_list(among)],
             spread=spread,
             may_reclaim=may_reclaim,
@@ -183,7 +187,7 @@ class Calls:
         """Changes a lease, also under a running job. A limit that equals the size follows it."""
         size_bytes = None if memory is None else parse_size(memory)
         names = lease.names if isinstance(lease, Lease) else [resource_name("leases", lease)]
-        return [
+        resized = [
             await self._connection.call(
                 "LeaseService/UpdateLease",
                 lease_pb.UpdateLeaseRequest(
@@ -193,6 +197,10 @@ class Calls:
             )
             for name in names
         ]
+        if isinstance(lease, Lease):
+            for resource, now in zip(lease.resources, resized, strict=True):
+                resource.size_bytes, resource.limit_bytes = now.size_bytes, now.limit_bytes
+        return resized
 
     async def reclaim(
         self, process: Process | None = None, *, gpu: Gpu | None = None, dry_run: bool = False

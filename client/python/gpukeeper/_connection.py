@@ -11,9 +11,10 @@ import math
 import os
 import random
 import time
+import weakref
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import grpc
 from google.protobuf.message import Message
@@ -63,6 +64,14 @@ def _read_tls_files(folder: Path) -> list[bytes]:
 
 
 class Connection(abc.ABC):
+    # gRPC hangs in a child that was forked while a channel was open.
+    _open: ClassVar["weakref.WeakSet[Connection]"] = weakref.WeakSet()
+    _is_forked: ClassVar[bool] = False
+
+    @staticmethod
+    def note_fork() -> None:
+        Connection._is_forked |= len(Connection._open) > 0
+
     def __init__(
         self, address: PathText | None, tls_dir: PathText | None, timeout: Duration
     ) -> None:
@@ -100,6 +109,12 @@ class Connection(abc.ABC):
         """It is a new one once the certificates have changed."""
         if self._is_closed:
             raise FailedPrecondition("The client is closed.", "CLOSED")
+        if Connection._is_forked:
+            raise FailedPrecondition(
+                "This process was forked while a client was open, and gRPC cannot work in it. "
+                "Close the client before the fork, or spawn the process.",
+                "FORKED",
+            )
         # They may be half written just now.
         with contextlib.suppress(InvalidArgument):
             if self._tls_dir and (files := _read_tls_files(self._tls_dir)) != self._tls_files:
@@ -113,11 +128,13 @@ class Connection(abc.ABC):
             else:
                 channel = self._channels.insecure_channel(self.address, options)
             self._channel = channel
+            self._open.add(self)
         return channel
 
     async def close(self) -> None:
         channel, self._channel, self._is_closed = self._channel, None, True
-        if channel is not None:
+        if channel is not None and not Connection._is_forked:
+            self._open.discard(self)
             await self._result_of(channel.close())
 
     def _explain(self, failure: grpc.RpcError) -> Error:
@@ -196,3 +213,6 @@ class Connection(abc.ABC):
                 logger.warning("%s is interrupted, and will go on. %s", method, error)
             await self.sleep(_pause_after(failures))
             failures += 1
+
+
+os.register_at_fork(after_in_child=Connection.note_fork)

@@ -205,9 +205,28 @@ async def acquire(
     raise await _explain_wait(connection, request, place)
 
 
+async def _is_in_use(connection: Connection, name: str) -> bool:
+    """The daemon takes a moment to notice that a process has ended."""
+    deadline = time.monotonic() + 1
+    with contextlib.suppress(Error):
+        while (
+            await connection.call(
+                "LeaseService/GetLease",
+                pb.GetLeaseRequest(name=name),
+                pb.Lease,
+                is_repeatable=False,
+                timeout=_RELEASE_SECONDS,
+            )
+        ).processes:
+            if time.monotonic() >= deadline:
+                return True
+            await connection.sleep(0.02)
+    return False
+
+
 @contextlib.asynccontextmanager
 async def keep(connection: Connection, lease: Lease) -> AsyncIterator[Lease]:
-    """Renews it, and deletes it at the end."""
+    """Renews it, and deletes it at the end, unless a job still depends on it."""
     owner = os.getpid()
     stop_renewing = start_renewing(connection, lease)
     try:
@@ -216,4 +235,6 @@ async def keep(connection: Connection, lease: Lease) -> AsyncIterator[Lease]:
         # A forked child may leave the block too.
         if os.getpid() == owner:
             stop_renewing()
-            await delete(connection, lease.names)
+            await delete(
+                connection, [name for name in lease.names if not await _is_in_use(connection, name)]
+            )

@@ -65,6 +65,12 @@ def parse_limit(limit: Size | None) -> int | None:
     return NO_LIMIT if str(limit).strip().lower() == "none" else parse_size(limit)
 
 
+def parse_count(gpus: int) -> int:
+    if not isinstance(gpus, int) or not 0 < gpus < 2**32:
+        raise InvalidArgument(f"gpus is how many GPUs, such as 2, but is {gpus!r}.")
+    return gpus
+
+
 def parse_duration(duration: Duration) -> float:
     """Its seconds, and ten years at most."""
     if isinstance(duration, str):
@@ -80,8 +86,8 @@ def parse_duration(duration: Duration) -> float:
             )
         duration = sum(float(number) * _SECONDS[unit] for number, unit in parts)
     seconds = duration.total_seconds() if isinstance(duration, datetime.timedelta) else duration
-    if not seconds >= 0:
-        raise InvalidArgument(f"A duration must be 0 or more, but is {duration!r}.")
+    if isinstance(seconds, bool) or not isinstance(seconds, int | float) or not seconds >= 0:
+        raise InvalidArgument(f"{duration!r} is not a duration, such as '10m' or 0.")
     return min(seconds, _LONGEST_SECONDS)
 
 

@@ -11,7 +11,9 @@ bool ProcessAncestry::Holds(const LeaseRecord& lease) const {
   const auto is_named = [&](const ProcessKey& process) {
     return lease.holder.process == process || lease.members.contains(process);
   };
-  return (!pod_uid.empty() && pod_uid == lease.holder.pod_uid) || is_named(key) ||
+  const bool is_in_job = slurm_job_id != 0 && slurm_job_id == lease.holder.slurm_job_id &&
+                         user_id && user_id == lease.owner.user_id;
+  return is_in_job || (!pod_uid.empty() && pod_uid == lease.holder.pod_uid) || is_named(key) ||
          std::ranges::any_of(ancestors, is_named);
 }
 
@@ -26,6 +28,7 @@ Result<ProcessAncestry> ReadAncestry(const std::string& proc, pid_t pid, std::st
     if (!parent || parent->key.start > process.key.start) break;
     ancestry.ancestors.push_back(parent->key);
     process = *parent;
+    if (ancestry.slurm_job_id == 0) ancestry.slurm_job_id = ReadSlurmJobOf(proc, process);
   }
   return ancestry;
 }
@@ -34,6 +37,8 @@ void HolderIndex::Add(const LeaseRecord& lease) {
   if (lease.holder.process) by_process_[*lease.holder.process].push_back(count_);
   for (const ProcessKey& member : lease.members) by_process_[member].push_back(count_);
   if (!lease.holder.pod_uid.empty()) by_pod_[lease.holder.pod_uid].push_back(count_);
+  if (lease.holder.slurm_job_id != 0 && lease.owner.user_id)
+    by_slurm_job_and_user_[{lease.holder.slurm_job_id, lease.owner.user_id}].push_back(count_);
   ++count_;
 }
 
@@ -43,6 +48,7 @@ std::vector<size_t> HolderIndex::HeldBy(const ProcessAncestry& ancestry) const {
     if (const auto found = index.find(key); found != index.end()) held.append_range(found->second);
   };
   collect(by_pod_, ancestry.pod_uid);
+  collect(by_slurm_job_and_user_, std::pair(ancestry.slurm_job_id, ancestry.user_id));
   collect(by_process_, ancestry.key);
   for (const ProcessKey& ancestor : ancestry.ancestors) collect(by_process_, ancestor);
   std::ranges::sort(held);

@@ -15,6 +15,8 @@ struct ProcessAncestry {
   std::vector<ProcessKey> ancestors;
   std::string pod_uid;
   std::optional<uid_t> user_id;
+  // 0 for none. It counts only for leases of the same user, since any user can name any job.
+  uint32_t slurm_job_id = 0;
 
   // Whether it is one of the holder's processes.
   bool Holds(const LeaseRecord& lease) const;
@@ -37,6 +39,7 @@ class HolderIndex {
   size_t count_ = 0;
   std::map<ProcessKey, std::vector<size_t>> by_process_;
   std::map<std::string, std::vector<size_t>> by_pod_;
+  std::map<std::pair<uint32_t, std::optional<uid_t>>, std::vector<size_t>> by_slurm_job_and_user_;
 };
 
 }  // namespace gpukeeper

@@ -4,25 +4,28 @@
 
 #include <filesystem>
 
+#include "common/slurm_title.h"
 #include "core/base/text_file.h"
 #include "server/daemon/store/record_types.h"
 
 namespace gpukeeper {
 namespace {
 
-// Empty unless it is in a pod, or runs a step of a Slurm job as "slurmstepd: [JOB.STEP]".
+// Empty unless it is in a pod, or runs a step of a Slurm job.
 std::string JobKeyOf(const std::string& proc, const ProcessIdentity& process) {
   // Any user can give a process that name.
-  if (process.command != "slurmstepd" || (process.user_id != 0 && process.user_id != geteuid()))
-    return process.container.pod_uid;
-  const std::string title =
-      ReadTextFile(std::format("{}/{}/cmdline", proc, process.key.pid)).value_or("");
-  const std::vector<std::string_view> parts = SplitText(title, "[.");
-  const auto id = parts.size() > 2 ? ParseNumber<uint32_t>(parts[1]) : std::nullopt;
-  return id ? Holder::KeyOfSlurmJob(*id) : "";
+  const bool is_trusted = process.user_id == 0 || process.user_id == geteuid();
+  const uint32_t slurm_job_id = is_trusted ? ReadSlurmJobOf(proc, process) : 0;
+  return Holder{.pod_uid = process.container.pod_uid, .slurm_job_id = slurm_job_id}.JobKey();
 }
 
 }  // namespace
+
+uint32_t ReadSlurmJobOf(const std::string& proc, const ProcessIdentity& process) {
+  if (process.command != "slurmstepd") return 0;
+  return SlurmJobInTitle(
+      ReadTextFile(std::format("{}/{}/cmdline", proc, process.key.pid)).value_or(""));
+}
 
 Result<ProcessIdentity> ReadStat(const std::string& proc, ProcessKey wanted) {
   const Result<std::string> stat = ReadTextFile(std::format("{}/{}/stat", proc, wanted.pid));

@@ -39,6 +39,9 @@ Result<ProcessIdentity> ReadStat(const std::string& proc, ProcessKey wanted);
 Result<ProcessIdentity> ReadIdentity(const std::string& proc, ProcessKey wanted,
                                      std::string_view node = "");
 
+// The job of which a slurmstepd runs a step. 0 for any other process.
+uint32_t ReadSlurmJobOf(const std::string& proc, const ProcessIdentity& process);
+
 // By Holder::JobKey, the oldest living process of each pod, and the oldest slurmstepd of each Slurm
 // job. It reads every process.
 std::map<std::string, ProcessKey> ReadJobProcesses(const std::string& proc, std::string_view node);

@@ -80,7 +80,7 @@ struct Owner {
 struct Holder {
   std::optional<ProcessKey> process;
   std::string pod_uid;
-  // 0 for none. It keeps the lease alive, but makes no process a member.
+  // 0 for none.
   uint32_t slurm_job_id = 0;
 
   static std::string KeyOfSlurmJob(uint32_t id) { return "slurm-" + std::to_string(id); }
