@@ -107,8 +107,12 @@ def test_it_fails_too_beside_a_gpu_that_is_missing(daemon, start_daemon, machine
 
 
 def test_a_pools_rounding_takes_nothing_from_a_claimed_lease(api, context, start_job):
-    start_job(GPUKEEPER_LEASE=api.lease(4 * GIB).token)
-    api.lease(api.available() - 20 * MIB)
+    token = api.lease(4 * GIB).token
+    beside = api.available()
+    start_job(GPUKEEPER_LEASE=token)
+    # Just after a job has grown, a reading may show less.
+    settled = wait_until(lambda: (now := api.available()) > beside - 12 * MIB and now)
+    api.lease(settled - 20 * MIB)
     with refused("RESOURCE_EXHAUSTED", "OUT_OF_MEMORY"):
         api.buffer(context, "pooled", MIB, "POOL")
     api.buffer(context, "plain", MIB)

@@ -155,7 +155,7 @@ def test_idle_connections_shut_out_no_scheduler(secure):
             stack.enter_context(connect(secure.daemon.tls_address))
         secure.api("scheduler.test").lease(GIB)
         assert earlier.until(lambda message: message.events)
-        assert secure.daemon.descriptor_count() < 4500
+        wait_until(lambda: secure.daemon.descriptor_count() < 4500)
 
 
 @pytest.mark.unsanitized

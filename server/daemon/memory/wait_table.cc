@@ -79,8 +79,9 @@ Async<> WaitTable::Describe(pid_t pid, wire::AskForRoomT ask, Entry& entry) {
       .id = ++last_id_,
       .demand = {.process = process.key, .priority = PriorityOf(process.key, records_->journal())},
       .since = Clock::now() - std::chrono::milliseconds(ask.waited_ms)};
-  const bool is_reconnecting =
-      Clock::now() < start_time_ + kReconnectTime && !agents_->Find(process.key);
+  // A job that is older than the daemon has neighbours that may not have connected again yet.
+  const bool is_reconnecting = Clock::now() < start_time_ + kReconnectTime &&
+                               (process.key.start <= start_ticks_ || !agents_->Find(process.key));
   if (wait.since < start_time_ || is_reconnecting) wait.grace_end = start_time_ + kReconnectTime;
   if (ask.wakes) {
     const SuspensionRecord* suspension = records_->suspension(process.key);

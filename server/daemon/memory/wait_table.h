@@ -96,6 +96,7 @@ class WaitTable {
   Holds* holds_;
   OnLendingNotice on_notice_;
   Clock::time_point start_time_ = Clock::now();
+  uint64_t start_ticks_ = ProcReader::TicksNow();
   std::multimap<ProcessKey, std::shared_ptr<Entry>> entries_;
   uint64_t last_id_ = 0;
   Listeners listeners_;
