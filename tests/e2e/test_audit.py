@@ -65,8 +65,9 @@ def test_a_reclaim_from_a_gpu_names_the_processes(daemon, api, start_job):
 def test_a_change_that_is_under_way_at_sigterm_has_its_line(daemon, api, machine, job):
     machine.fault(0, "hang")
     reclaim = api.ReclaimMemory.future(name=job.name)
-    # It has followed the reclaim through the daemon.
-    api.GetNode()
+    # gRPC may hand calls over out of order, so one is not enough to follow the reclaim through.
+    for _ in range(20):
+        api.GetNode()
     assert daemon.stop() == 0
     machine.fault(0, "none")
     assert reclaim.exception()
