@@ -77,6 +77,8 @@ def test_it_brings_its_own_libraries(unpacked):
 def test_the_client_has_no_server_or_driver_code(unpacked):
     for program in (unpacked.cli, unpacked.root / "lib/libgpukeeper.so.0"):
         assert not re.search(rb"libcuda|nvmlDeviceGetMemory|gpukeeper-worker", program.read_bytes())
+    # Only the CLI loads NVML, to learn which GPUs a job can reach.
+    assert b"libnvidia-ml" not in (unpacked.root / "lib/libgpukeeper.so.0").read_bytes()
 
 
 def test_it_runs_with_the_toolchain_out_of_reach(
