@@ -1,5 +1,6 @@
 #include <chrono>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "client/cli/command.h"
@@ -16,6 +17,7 @@ struct SuspensionArguments {
   std::string process;
   v1::SuspendProcessRequest suspend;
   bool all = false;
+  std::optional<std::chrono::milliseconds> keep_awake;
   bool dry_run = false;
 };
 
@@ -91,7 +93,22 @@ absl::Status ResumeAll(Invocation& cli, bool dry_run) {
   return status;
 }
 
+absl::Status BlockSuspensions(Invocation& cli, std::chrono::milliseconds time) {
+  v1::BlockSuspensionsRequest request;
+  *request.mutable_duration() = TimeUtil::MillisecondsToDuration(time.count());
+  return Invocation::Await(cli.client().AsyncBlockSuspensions(request)).status();
+}
+
+absl::Status ResumeAllAndKeepAwake(Invocation& cli, std::chrono::milliseconds time) {
+  absl::Status status = BlockSuspensions(cli, time);
+  if (status.ok()) status = ResumeAll(cli, /*dry_run=*/false);
+  // A sleeper that did not fit can wake only if another goes to sleep.
+  if (!status.ok()) BlockSuspensions(cli, {}).IgnoreError();
+  return status;
+}
+
 absl::Status Resume(Invocation& cli, const SuspensionArguments& arguments) {
+  if (arguments.keep_awake) return ResumeAllAndKeepAwake(cli, *arguments.keep_awake);
   if (arguments.all) return ResumeAll(cli, arguments.dry_run);
   if (arguments.process.empty())
     return absl::InvalidArgumentError("Give a pid, or --all. 'gpukeeper processes' lists them.");
@@ -136,14 +153,21 @@ void AddSuspensionCommands(const Command& program) {
       "How long its GPU work may take to end (default 10s)");
   suspend.app().add_flag("-n,--dry-run", arguments->dry_run, "Only check that it can be");
 
-  CLI::App& resume = program
-                         .Add("resume", "Move a suspended process's memory back, and let it run on",
-                              {"resume 4242", "resume --all"},
-                              [arguments](Invocation& cli) { return Resume(cli, *arguments); })
-                         .app();
-  CLI::Option* process = resume.add_option("PID", arguments->process, kProcessHelp)->type_name("");
-  resume.add_flag("--all", arguments->all, "Every suspended process")->excludes(process);
-  resume.add_flag("-n,--dry-run", arguments->dry_run, "Only check that there is room");
+  const Command resume =
+      program.Add("resume", "Move a suspended process's memory back, and let it run on",
+                  {"resume 4242", "resume --all"},
+                  [arguments](Invocation& cli) { return Resume(cli, *arguments); });
+  CLI::Option* process =
+      resume.app().add_option("PID", arguments->process, kProcessHelp)->type_name("");
+  resume.app().add_flag("--all", arguments->all, "Every suspended process")->excludes(process);
+  resume.app().add_flag("-n,--dry-run", arguments->dry_run, "Only check that there is room");
+  resume
+      .Duration(
+          "--keep-awake",
+          [arguments](std::chrono::milliseconds time) { arguments->keep_awake = time; },
+          "If all resume, suspend no job for this long, up to 1h")
+      ->needs("--all")
+      ->excludes("--dry-run");
 
   program
       .Add("cancel", "End a job's wait for memory: its allocation fails, or it stays suspended",

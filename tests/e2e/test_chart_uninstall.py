@@ -77,7 +77,8 @@ def test_the_hook_calls_every_daemon_as_the_scheduler(tmp_path):
     (container,), (volume,) = template["spec"]["containers"], template["spec"]["volumes"]
     folder = container["volumeMounts"][0]["mountPath"]
     command = f"gpukeeper --fleet=gpukeeper.gpukeeper.svc --tls-dir={folder} resume --all"
-    assert container["command"] + container["args"] == [*command.split(), "--allow-empty"]
+    command += " --keep-awake=15m --allow-empty"
+    assert container["command"] + container["args"] == command.split()
     assert volume["secret"]["secretName"] == "gpukeeper-scheduler-tls"
     assert template["spec"]["automountServiceAccountToken"] is False
 

@@ -250,14 +250,30 @@ def test_a_lease_that_is_lost_under_a_job_is_taken_again_for_that_job(cluster, n
         wait_until(lambda: job("fits(GIB), fits(2 * GIB)") == [True, False])
 
 
-def test_a_lease_whose_memory_is_taken_during_a_restart_waits_and_says_so(cluster, node):
+def test_a_job_whose_memory_is_taken_during_a_restart_waits_within_its_limit(cluster, node):
     devices = node.prepared(cluster.allocate("job", request("8Gi")))
     node.daemon.kill()
     wait_until(lambda: node.machine.used_bytes() == 0)
+    with node.job(devices) as job:
+        with node.machine.workload("--live=5GiB"):
+            node.start_daemon()
+            wait_until(lambda: node.leases()[0].lent_bytes)
+            assert job(f"{START}; fits(GIB), fits(8 * GIB)") == [True, False]
+            job.send("fits(7 * GIB)")
+            wait_until(lambda: node.api.waits())
+        assert job.receive() is True
+
+
+def test_no_container_starts_while_its_lease_is_lost(cluster, node):
+    devices = node.prepared(cluster.allocate("job", request("8Gi")))
+    files = node.files()
+    node.kill_driver()
+    node.api.DeleteLease(name=node.leases()[0].name)
     with node.machine.workload("--live=5GiB"):
-        node.start_daemon()
+        node.start_driver()
         wait_until(lambda: "default/job: Request gpu waits" in cluster.warnings("LeaseMissing"))
-    wait_until(lambda: node.leases()[0].held_bytes)
+        assert [path.parent.name for path in node.files()] == ["claims"]
+    wait_until(lambda: node.files() == files)
     with node.job(devices) as job:
         assert job(f"{START}; fits(7 * GIB), fits(8 * GIB)") == [True, False]
 

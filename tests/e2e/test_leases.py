@@ -290,6 +290,35 @@ def test_after_a_crash_leases_are_held_again_or_say_why_not(daemon, start_daemon
         assert late(f"{START}; fits(3 * GIB)")
 
 
+@pytest.mark.parametrize("taken", [6 * GIB, 9 * GIB], ids=["a part", "all"])
+@pytest.mark.parametrize("kind", ["holder", "may wait", "has waited"])
+def test_after_a_crash_a_placed_job_waits_for_what_was_taken(
+    daemon, start_daemon, machine, kind, taken
+):
+    api = daemon.admin
+    if kind == "has waited":
+        ahead = api.lease(9 * GIB)
+        lease = api.lease(6 * GIB, queue=True)
+        api.DeleteLease(name=ahead.name)
+        wait_until(lambda: api.lease_state(lease) == "HELD")
+        # The answer to this waits for the disk, and so for the grant too.
+        api.DeleteLease(name=api.lease(GIB).name)
+    else:
+        fields = {"holder": {"pod_uid": POD}} if kind == "holder" else {"queue": True}
+        lease = api.lease(6 * GIB, **fields)
+    daemon.kill()
+    wait_until(lambda: machine.used_bytes() == 0)
+    with Job(machine, daemon.agent_socket, GPUKEEPER_LEASE=lease.token) as job:
+        with Job(machine, None) as intruder:
+            intruder(f"{START}; filled({taken})")
+            api = start_daemon(machine, folder=daemon.folder).admin
+            wait_until(lambda: api.events("LEASE_MEMORY_TAKEN"))
+            assert api.lease_state(lease) == "HELD"
+            job.send(f"{START}; fits(5 * GIB), fits(6 * GIB)")
+            wait_until(lambda: api.waits())
+        assert job.receive() == [True, False]
+
+
 def test_the_driver_is_not_detached_from_under_a_hold(api):
     lease = api.lease(GIB)
     with refused("FAILED_PRECONDITION", "IN_USE", saying="holds memory"):

@@ -314,3 +314,22 @@ def test_a_hold_whose_holder_never_calls_cuda_is_lent(start_daemon, machine):
         bob.api.DeleteLease(name=waiter.name)
         assert shell.receive()
         assert ann.api.GetLease(name=held.name).lent_bytes == 0
+
+
+def test_jobs_that_are_kept_awake_sleep_again_only_when_that_ends(api, cli, sleeper):
+    api.DeleteLease(name=sleeper.borrower.name)
+    assert "is running" in cli("resume --all --keep-awake 10m")
+    await_idle(api, sleeper)
+    with refused("RESOURCE_EXHAUSTED", "OUT_OF_MEMORY"):
+        api.lease(4 * GIB, holder_allows_suspend=True)
+    with refused("FAILED_PRECONDITION", "NOT_SUSPENDABLE", saying="blocked for another"):
+        api.suspend(sleeper)
+    cli("resume --all --keep-awake 0s")
+    api.suspend(sleeper)
+
+
+def test_a_sleeper_that_does_not_fit_ends_the_keeping_awake(api, cli, sleeper):
+    cli.fails("resume --all --keep-awake 10m", 6)
+    api.DeleteLease(name=sleeper.borrower.name)
+    api.ResumeProcess(name=sleeper.name)
+    api.suspend(sleeper)

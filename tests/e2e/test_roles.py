@@ -29,7 +29,7 @@ def least_role(method):
         "CancelWait",
     ):
         return "user"
-    return "scheduler" if name == "TrimPool" else "admin"
+    return "scheduler" if name in ("TrimPool", "BlockSuspensions") else "admin"
 
 
 @pytest.fixture

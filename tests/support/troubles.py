@@ -57,6 +57,7 @@ class TroubledWorld(World):
             result = self.call(method, fields, timeout=30)
             if isinstance(result, ApiError):
                 assert (method, result.reason) == ("DetachDriver", "IN_USE"), (method, result)
+        self.call("BlockSuspensions", {}, timeout=30)
         self.cancel_a_wait()
         self.settle()
 

@@ -46,6 +46,8 @@ spec:
             - --tls-dir=/etc/gpukeeper/scheduler
             - resume
             - --all
+            # The daemons run on until Helm has deleted them.
+            - --keep-awake=15m
             - --allow-empty
           resources:
             requests: {cpu: 10m, memory: 64Mi}

@@ -273,8 +273,11 @@ void ClaimManager::ReconcileClaim(const ClaimRecord& claim, const v1::ListLeases
   }
   if (repairs) {
     schedule.repair = Clock::now() + kRepairPeriod;
-    if (const absl::Status provided = Provide(claim.uid()).status(); !provided.ok())
+    if (const absl::Status provided = Provide(claim.uid()).status(); !provided.ok()) {
+      // Without the file, the runtime starts no container of the claim.
+      store_->RemoveCdiFile(claim.uid()).IgnoreError();
       warnings_->AboutClaim(claim, "LeaseMissing", std::string(provided.message()));
+    }
   } else if (!is_lost && !is_waiting) {
     // A reboot empties the folder.
     if (const absl::Status written = store_->WriteCdiFile(claim); !written.ok())

@@ -13,8 +13,8 @@ namespace gpukeeper::kubernetes {
 // nothing.
 
 // How long a pod with no process at all, as while its image is pulled, keeps its memory while the
-// extender is down.
-inline constexpr std::chrono::seconds kLeaseTtl{3600};
+// extender is down. It is the longest that the daemon allows.
+inline constexpr std::chrono::seconds kLeaseTtl = std::chrono::hours(24);
 
 // The UID of the pod that the extender made it for. Empty for anyone else's.
 std::string PodOf(const v1::Lease& lease);

@@ -169,6 +169,15 @@ struct ProcessHandlers {
     co_return response;
   }
 
+  Async<v1::BlockSuspensionsResponse> BlockSuspensions(
+      const Call& call, const v1::BlockSuspensionsRequest& request) const {
+    GK_CO_ASSIGN(const auto duration,
+                 DurationWithin("duration", request.duration(), std::chrono::seconds(0),
+                                std::chrono::hours(1)));
+    GK_CO_TRY(co_await suspender.BlockFor(duration, call.deadline));
+    co_return v1::BlockSuspensionsResponse();
+  }
+
   Async<v1::CancelWaitResponse> CancelWait(const Call& call,
                                            const v1::CancelWaitRequest& request) const {
     GK_CO_ASSIGN(const ProcessKey named, ParseProcess("name", request.name()));
@@ -203,7 +212,7 @@ void AddProcessHandlers(Router& router, Loop& loop, Inventory& inventory, ProcRe
   router.Add(
       Self{loop, inventory, proc, agents, processes, records, holds, counters, suspender, waits},
       &Self::ListProcesses, &Self::GetProcess, &Self::ReclaimMemory, &Self::SuspendProcess,
-      &Self::ResumeProcess, &Self::CancelWait);
+      &Self::ResumeProcess, &Self::BlockSuspensions, &Self::CancelWait);
 }
 
 }  // namespace gpukeeper

@@ -7,8 +7,10 @@
 #include <set>
 #include <tuple>
 #include <utility>
+#include <vector>
 
 #include "absl/log/log.h"
+#include "common/units.h"
 #include "server/daemon/jobs/resume_step.h"
 #include "server/daemon/jobs/suspension_table.h"
 
@@ -54,9 +56,33 @@ Async<> Suspender::Resume(ProcessKey process, Deadline deadline) {
   co_return Result<>();
 }
 
+Async<> Suspender::BlockFor(Clock::duration duration, Deadline deadline) {
+  blocked_until_ = time_->Now() + duration;
+  std::vector<SharedFuture<Suspended>> under_way;
+  for (const auto& [process, last] : last_work_) {
+    if (const auto work = work_.Find(process); work && last.kind == Kind::kSuspend)
+      under_way.push_back(*work);
+  }
+  for (const SharedFuture<Suspended>& work : under_way) {
+    std::ignore = co_await work.Wait(deadline);
+    if (!work.done()) co_return FailWithDeadline();
+  }
+  co_return Result<>();
+}
+
+Result<> Suspender::CheckNotBlocked() const {
+  if (time_->Now() >= blocked_until_) return {};
+  return Fail(
+      Reason::kNotSuspendable,
+      "Suspensions are blocked for another {}. 'gpukeeper resume --all --keep-awake 0s' "
+      "allows them again.",
+      FormatDuration(std::chrono::ceil<std::chrono::seconds>(blocked_until_ - time_->Now())));
+}
+
 Async<Suspended> Suspender::CheckSuspend(ProcessKey process) const {
   GK_CO_ASSIGN(const SuspensionRecord* suspension, FindAtRest(process));
   if (suspension != nullptr) co_return Suspended{.moved_bytes = suspension->size_bytes};
+  GK_CO_TRY(CheckNotBlocked());
   co_return co_await suspend_->Estimate(process);
 }
 
@@ -115,6 +141,7 @@ Async<Suspended> Suspender::Perform(ProcessKey process, Kind kind, SuspendOption
 Async<Suspended> Suspender::RunSuspend(ProcessKey process, SuspendOptions options) {
   GK_CO_ASSIGN(const SuspensionRecord* suspension, FindAtRest(process));
   if (suspension != nullptr) co_return Suspended{.moved_bytes = suspension->size_bytes};
+  GK_CO_TRY(CheckNotBlocked());
   const CheckWanted check_wanted = [this, &options]() -> Result<> {
     GK_TRY(options.check_wanted());
     return CheckNotStopping();

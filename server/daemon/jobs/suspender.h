@@ -32,6 +32,9 @@ class Suspender {
   Async<Suspended> Suspend(ProcessKey process, SuspendOptions options, Deadline deadline);
   Async<> Resume(ProcessKey process, Deadline deadline);
 
+  // Refuses new suspensions for that long, and waits for those under way.
+  Async<> BlockFor(Clock::duration duration, Deadline deadline);
+
   // The dry runs.
   Async<Suspended> CheckSuspend(ProcessKey process) const;
   Async<> CheckResume(ProcessKey process) const;
@@ -69,6 +72,7 @@ class Suspender {
   Async<> RunResume(ProcessKey process);
   // Fails for a FAILED process, and for one in doubt or in motion. Null for one that runs.
   Result<const SuspensionRecord*> FindAtRest(const ProcessKey& process) const;
+  Result<> CheckNotBlocked() const;
   bool IsInDoubt(const ProcessKey& process) const;
   Async<> AdoptMarked();
   void Reconcile(const SuspensionRecord& suspension);
@@ -86,6 +90,7 @@ class Suspender {
   SingleFlight<Suspended, ProcessKey> work_;
   std::map<ProcessKey, LastWork> last_work_;
   Wakeup wakeup_;
+  Clock::time_point blocked_until_;
   bool stopping_ = false;
 };
 

@@ -10,6 +10,7 @@
 #include <string>
 #include <utility>
 
+#include "core/base/bytes.h"
 #include "server/daemon/memory/holders.h"
 
 namespace gpukeeper {
@@ -31,6 +32,9 @@ constexpr int kPauseFactor = 10;
 bool LacksHold(const LeaseRecord& lease) {
   return lease.state == LeaseState::kHeld && !lease.held_bytes;
 }
+
+// Its job may have started already, and without the lease would run with no limit or guarantee.
+bool OutlastsShortage(const LeaseRecord& lease) { return lease.has_holder() || lease.may_wait; }
 
 std::set<ProcessKey> ProcessesOf(const LeaseRecord& lease) {
   std::set<ProcessKey> processes = lease.members;
@@ -264,7 +268,7 @@ Async<> LeaseReconciler::Reconcile(const std::string& gpu, Observed& observed) {
     const Result<> held = co_await HoldAgain(lease);
     current = table_->Current(lease);
     if (held || current == nullptr || !LacksHold(*current)) continue;
-    if (held.error().reason == Reason::kOutOfMemory) {
+    if (held.error().reason == Reason::kOutOfMemory && !OutlastsShortage(*current)) {
       table_->Fail(lease, held.error());
       continue;
     }
@@ -323,9 +327,19 @@ Async<> LeaseReconciler::HoldAgain(LeaseRecord lease) {
     if (shortage.shortfall_bytes <= snapshot.unsteady_bytes)
       co_return Fail(Reason::kBusy,
                      "The memory is reserved but not held: other holds are changing.");
-    co_return FailWithShortage(
-        shortage, std::format("Its memory was taken while the daemon was down. It needs {}",
-                              FormatBytes(lease.size_bytes)));
+    if (!OutlastsShortage(lease)) {
+      co_return FailWithShortage(
+          shortage, std::format("Its memory was taken while the daemon was down. It needs {}",
+                                FormatBytes(lease.size_bytes)));
+    }
+    lease.lent_bytes = std::min(
+        lease.size_bytes, lease.lent_bytes + RoundUp(shortage.shortfall_bytes, kDevicePageBytes));
+    table_->Change(lease, [&](LeaseRecord& changed) { changed.lent_bytes = lease.lent_bytes; });
+    table_->Announce(lease,
+                     std::format("lacks {}, which others took while the daemon was down. Its "
+                                 "holder waits for that if it needs it.",
+                                 FormatBytes(lease.lent_bytes)),
+                     LeaseNotice::Kind::kMemoryTaken);
   }
   co_return co_await table_->Hold(lease, snapshot.memory.free_bytes);
 }

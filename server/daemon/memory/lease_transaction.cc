@@ -61,6 +61,8 @@ Async<std::vector<LeaseRecord>> LeaseTransaction::Run(LeaseRequest request, Gran
   for (const auto& [id, token] : std::views::zip(request_.ids, terms_.tokens)) {
     leases_.push_back(request_.Draft(id, token, now));
     leases_.back().members = holders_->FindByToken(token);
+    leases_.back().may_wait =
+        request_.may_wait || records_->journal().queue.contains(request_.ids[0]);
   }
   GK_CO_TRY(co_await Place());
   if (terms_.check) GK_CO_TRY(terms_.check());

@@ -130,6 +130,8 @@ struct LeaseRecord {
   // The part of its size that others have for now.
   uint64_t lent_bytes = 0;
   bool holder_allows_suspend = false;
+  // Whether its creator was willing to wait in the queue.
+  bool may_wait = false;
 
   // The rest is not stored.
   // Absent until the daemon has taken the hold, which may be a little less than the size.

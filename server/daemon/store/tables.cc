@@ -23,7 +23,7 @@ constexpr Table kLeases{
     "id, state, device, size_bytes, ttl, process, pod_uid, token, batch_id, request, create_time, "
     "error_reason, error_message, driver_error, available_bytes, shortfall_bytes, must_fit_again, "
     "limit_bytes, has_had_gate, owner, owner_uid, by_user, priority, lent_bytes, "
-    "holder_allows_suspend, slurm_job_id"};
+    "holder_allows_suspend, slurm_job_id, may_wait"};
 constexpr Table kQueue{
     "queue",
     "id, ids, tokens, batch_id, devices, size_bytes, limit_bytes, ttl, process, pod_uid, "
@@ -108,7 +108,8 @@ Result<> WriteLease(const Database& database, const LeaseRecord& lease) {
   row.append_range(Row{Integer(lease.must_fit_again), LimitValue(lease.limit_bytes),
                        Integer(lease.has_had_gate), lease.owner.name, ValueOf(lease.owner.user_id),
                        Integer(lease.by_user), Integer(lease.priority), Integer(lease.lent_bytes),
-                       Integer(lease.holder_allows_suspend), Integer(lease.holder.slurm_job_id)});
+                       Integer(lease.holder_allows_suspend), Integer(lease.holder.slurm_job_id),
+                       Integer(lease.may_wait)});
   GK_TRY(InsertRow(database, kLeases, std::move(row)));
   for (const ProcessKey& member : lease.members)
     GK_TRY(InsertRow(database, kLeaseMembers, {lease.id, member.Format()}));
@@ -138,7 +139,8 @@ Result<LeaseRecord> LeaseIn(const Row& row) {
                     .by_user = NumberIn(row[21]) == 1,
                     .priority = NumberIn<int32_t>(row[22]).value_or(0),
                     .lent_bytes = BytesIn(row[23]),
-                    .holder_allows_suspend = NumberIn(row[24]) == 1};
+                    .holder_allows_suspend = NumberIn(row[24]) == 1,
+                    .may_wait = NumberIn(row[26]) == 1};
   GK_ASSIGN(lease.state, EnumIn(row[1], LeaseRecord::State::kFailed));
   GK_ASSIGN(lease.holder, HolderIn(row[5], row[6], row[25]));
   return lease;

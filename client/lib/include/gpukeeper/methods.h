@@ -57,6 +57,7 @@
   X(ProcessService, ReclaimMemory,      ReclaimMemoryResponse,      Unsafe)       \
   X(ProcessService, SuspendProcess,     SuspendProcessResponse,     Safe)         \
   X(ProcessService, ResumeProcess,      ResumeProcessResponse,      Safe)         \
+  X(ProcessService, BlockSuspensions,   BlockSuspensionsResponse,   Safe)         \
   X(ProcessService, CancelWait,         CancelWaitResponse,         Unsafe)       \
   X(LeaseService,   CreateLease,        Lease,                      IfNamed)      \
   X(LeaseService,   BatchCreateLeases,  BatchCreateLeasesResponse,  IfNamed)      \
