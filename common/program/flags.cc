@@ -12,12 +12,15 @@
 #include "absl/flags/commandlineflag.h"
 #include "absl/flags/parse.h"
 #include "absl/flags/reflection.h"
+#include "absl/flags/usage.h"
+#include "absl/flags/usage_config.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "common/program/edited_text.h"
 #include "common/text.h"
+#include "common/version.h"
 #include "core/base/text_file.h"
 
 namespace gpukeeper {
@@ -105,6 +108,15 @@ void TrimValues() {
 }
 
 }  // namespace
+
+void DescribeProgram(const std::string& name, const std::string& summary,
+                     const std::string& folder) {
+  absl::SetProgramUsageMessage(summary);
+  absl::FlagsUsageConfig usage;
+  usage.contains_help_flags = [folder](std::string_view file) { return file.starts_with(folder); };
+  usage.version_string = [name] { return std::format("{} {}\n", name, kVersion); };
+  absl::SetFlagsUsageConfig(usage);
+}
 
 std::vector<std::string> ParseFlags(int argc, char** argv) {
   const std::span given(argv, argc);

@@ -11,8 +11,6 @@
 #include <thread>
 
 #include "absl/flags/flag.h"
-#include "absl/flags/usage.h"
-#include "absl/flags/usage_config.h"
 #include "absl/log/globals.h"
 #include "absl/log/initialize.h"
 #include "absl/status/status_macros.h"
@@ -22,7 +20,6 @@
 #include "common/slurm_title.h"
 #include "common/text.h"
 #include "common/units.h"
-#include "common/version.h"
 #include "integrations/slurm/job_lease.h"
 #include "integrations/slurm/job_shards.h"
 
@@ -148,14 +145,9 @@ absl::Status PrepareTask() {
 }  // namespace gpukeeper::slurm
 
 int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
-  absl::SetProgramUsageMessage(
-      "Slurm's TaskProlog: gives a job with shards a lease on their GPU memory.");
-  absl::FlagsUsageConfig usage;
-  usage.contains_help_flags = [](std::string_view file) {
-    return file.starts_with("integrations/");
-  };
-  usage.version_string = [] { return std::format("gpukeeper-slurm {}\n", gpukeeper::kVersion); };
-  absl::SetFlagsUsageConfig(usage);
+  gpukeeper::DescribeProgram(
+      "gpukeeper-slurm", "Slurm's TaskProlog: gives a job with shards a lease on their GPU memory.",
+      "integrations/");
   const bool has_arguments = !gpukeeper::ParseFlags(argc, argv).empty();
   // gRPC's own log would repeat each error in other words.
   absl::InitializeLog();

@@ -6,8 +6,6 @@
 #include <string>
 
 #include "absl/flags/flag.h"
-#include "absl/flags/usage.h"
-#include "absl/flags/usage_config.h"
 #include "absl/log/globals.h"
 #include "absl/log/log.h"
 #include "absl/strings/str_join.h"
@@ -155,20 +153,12 @@ void FillClosedStreams() {
   }
 }
 
-void ConfigureUsage() {
-  absl::SetProgramUsageMessage("Serves this node's NVIDIA GPUs over gRPC.");
-  absl::FlagsUsageConfig usage;
-  usage.contains_help_flags = [](std::string_view file) { return file.starts_with("server/"); };
-  usage.version_string = [] { return std::format("gpukeeperd {}\n", kVersion); };
-  absl::SetFlagsUsageConfig(usage);
-}
-
 }  // namespace
 }  // namespace gpukeeper
 
 int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
   gpukeeper::FillClosedStreams();
-  gpukeeper::ConfigureUsage();
+  gpukeeper::DescribeProgram("gpukeeperd", "Serves this node's NVIDIA GPUs over gRPC.", "server/");
   absl::SetStderrThreshold(absl::LogSeverityAtLeast::kInfo);
   const std::vector<std::string> arguments = gpukeeper::ParseFlags(argc, argv);
   gpukeeper::StartLogging();

@@ -261,3 +261,27 @@ def test_a_taken_id_and_a_submitting_jobs_token_do_no_harm(slurm, node):
 def test_a_bad_setting_is_explained_to_the_job(slurm, node, flag, saying):
     node.set_prolog(flag)
     assert saying in slurm.run("srun", "--gres=shard:2", "true", succeeds=False)
+
+
+def test_a_process_without_the_agent_has_its_jobs_memory_on_a_full_gpu(slurm, node):
+    """As in a container that does not mount it: first, and again after one with the agent."""
+    bare = f"env -u CUDA_INJECTION64_PATH {node.workload('3GiB')}"
+    steps = [bare, node.workload("1GiB"), bare]
+    job = slurm.submit(
+        "".join(
+            f"until [ -e go-$SLURM_JOB_ID-{n} ]; do sleep 0.1; done; {step}; "
+            for n, step in enumerate(steps)
+        ),
+        "--gres=shard:4",
+    )
+    wait_until(node.leases, 60)
+    rest = node.api.lease(node.api.available())
+    for n in range(len(steps)):
+        wait_until(lambda: node.machine.used_bytes() < rest.size_bytes + GIB // 2)
+        assert node.api.available() == 0
+        (slurm.folder / f"work/go-{job}-{n}").touch()
+        assert "OUT_OF_MEMORY" not in slurm.await_output(job, "is ready", n + 1)
+        if steps[n] != bare:
+            wait_until(lambda: node.machine.used_bytes() > rest.size_bytes + 3 * GIB)
+        (process,) = wait_until(lambda: node.api.ListProcesses().processes)
+        os.kill(process.pid, signal.SIGKILL)

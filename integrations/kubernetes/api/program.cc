@@ -9,15 +9,12 @@
 #include <tuple>
 
 #include "absl/flags/flag.h"
-#include "absl/flags/usage.h"
-#include "absl/flags/usage_config.h"
 #include "absl/log/globals.h"
 #include "absl/log/log.h"
 #include "absl/status/status_macros.h"
 #include "common/program/flags.h"
 #include "common/program/logging.h"
 #include "common/text.h"
-#include "common/version.h"
 
 ABSL_FLAG(std::string, kube_api, "",
           "The API server's https URL. Empty for the one that a pod is told of.");
@@ -51,13 +48,7 @@ sigset_t StopSignals() {
 
 void RunProgram(int argc, char** argv, const std::string& name, const std::string& summary,
                 const std::function<absl::Status(const KubeApi&)>& serve) {
-  absl::SetProgramUsageMessage(summary);
-  absl::FlagsUsageConfig usage;
-  usage.contains_help_flags = [](std::string_view file) {
-    return file.starts_with("integrations/");
-  };
-  usage.version_string = [name] { return std::format("{} {}\n", name, kVersion); };
-  absl::SetFlagsUsageConfig(usage);
+  DescribeProgram(name, summary, "integrations/");
   absl::SetStderrThreshold(absl::LogSeverityAtLeast::kInfo);
   const bool has_arguments = !ParseFlags(argc, argv).empty();
   StartLogging();

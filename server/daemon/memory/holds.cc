@@ -25,12 +25,14 @@ void WriteTerms(const LeaseRecord& lease, const Ledger& ledger) {
   data.limit_bytes = lease.limit_bytes;
   data.lent_bytes = lease.lent_bytes;
   data.is_set_aside = !lease.set_aside.empty();
+  // A Slurm job's next process may be in a container that lacks the agent.
+  const bool may_lack_gate = lease.holder.slurm_job_id != 0 && lease.members.empty();
   // A process without a gate would fail against the hold. After a restart, one with a gate may be
   // seen before it has said so.
-  data.may_hold =
-      lease.set_aside.empty() && std::ranges::all_of(lease.ungated, [&](const ProcessKey& process) {
-        return ledger.LiveMembers().contains(process.pid);
-      });
+  data.may_hold = lease.set_aside.empty() && !may_lack_gate &&
+                  std::ranges::all_of(lease.ungated, [&](const ProcessKey& process) {
+                    return ledger.LiveMembers().contains(process.pid);
+                  });
 }
 
 }  // namespace

@@ -361,8 +361,7 @@ Async<> LeaseReconciler::ReserveAgain(std::string gpu) {
       snapshot.Use().at(lease.id) == 0) {
     // Its next process, as that of a restarted container, then waits as a sleeper would.
     if (const std::shared_ptr<const Hold> hold = holds_->Find(lease);
-        lease.holder_allows_suspend && hold && hold->is_in_pieces() &&
-        hold->ledger.data().may_hold) {
+        (lease.holder_allows_suspend || lease.may_wait) && hold && hold->is_in_pieces()) {
       table_->Change(lease, [](LeaseRecord& changed) { changed.lent_bytes = changed.size_bytes; });
       co_return Result<>();
     }
