@@ -33,7 +33,9 @@ Result<> PrintRowsOf(const Setting& setting, const std::string& figure,
 
 }  // namespace
 
-Result<> MeasureModels(const Setting& setting) { return PrintRowsOf(setting, "models", {}); }
+Result<> MeasureModels(const Setting& setting) {
+  return PrintRowsOf(setting, "models", {"--idle_after=100ms"});
+}
 
 Result<> MeasureTraining(const Setting& setting) {
   return PrintRowsOf(setting, "training", {"--time_slice=1s"});

@@ -12,6 +12,7 @@ size_t ControlLength(std::string_view text) {
     return start >= first && start <= last;
   };
   if (static_cast<unsigned char>(text[0]) < ' ' || text[0] == '\x7f') return 1;
+  if (static_cast<unsigned char>(text[0]) < 0x80) return 0;
   if (between("\xc2\x80", "\xc2\x9f")) return 2;
   // U+2028 to U+202E, and U+2066 to U+2069.
   // NOLINTNEXTLINE(misc-misleading-bidirectional)
@@ -22,6 +23,7 @@ size_t ControlLength(std::string_view text) {
 
 std::string WithoutControls(std::string_view text) {
   std::string shown;
+  shown.reserve(text.size());
   while (!text.empty()) {
     const size_t control = ControlLength(text);
     shown += control > 0 ? '?' : text[0];

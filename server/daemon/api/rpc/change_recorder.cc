@@ -98,9 +98,10 @@ std::string TargetOf(const Message& request) {
   return Printable(name, kMaxTextBytes);
 }
 
-void ChangeRecorder::Record(const std::string& method, const Caller& caller, const Message& request,
-                            const Result<const Message*>& outcome) const {
-  if (IsDryRun(request)) return;
+Cleanup ChangeRecorder::Record(const std::string& method, const Caller& caller,
+                               const Message& request,
+                               const Result<const Message*>& outcome) const {
+  if (IsDryRun(request)) return {};
   NodeEvent event{.kind = NodeEvent::Kind::kChange, .error = ErrorOf(outcome)};
   std::string target = outcome ? TextIn(**outcome, "name") : "";
   if (target.empty()) target = TargetOf(request);
@@ -111,8 +112,8 @@ void ChangeRecorder::Record(const std::string& method, const Caller& caller, con
     parts[1] = event.gpu;
   }
 
-  const ApiChange change{method, absl::StrJoin(parts, "/"), caller, TextIn(request, "reason"),
-                         Summarize(request, kMaxTextBytes)};
+  ApiChange change{method, absl::StrJoin(parts, "/"), caller, TextIn(request, "reason"),
+                   Summarize(request, kMaxTextBytes)};
   const std::string below_device =
       absl::StrJoin(parts.begin() + (event.gpu.empty() ? 0 : 2), parts.end(), "/");
   event.message = std::format("{}{}{} by {}{}{}", method.substr(method.find('/') + 1),
@@ -123,8 +124,9 @@ void ChangeRecorder::Record(const std::string& method, const Caller& caller, con
   audit_->Change(change, {event.error ? Publicly(event.error->reason).name : "OK",
                           event.error ? event.error->message : "",
                           outcome ? Summarize(**outcome, kMaxResponseBytes) : ""});
-  event.detail = change;
-  events_->Add(std::move(event));
+  event.detail = std::move(change);
+  return Cleanup(
+      [events = events_, event = std::move(event)]() mutable { events->Add(std::move(event)); });
 }
 
 }  // namespace gpukeeper

@@ -24,10 +24,11 @@ class ChangeRecorder {
   ChangeRecorder(const Inventory& inventory, AuditLog& audit, EventLog& events)
       : inventory_(&inventory), audit_(&audit), events_(&events) {}
 
-  // `outcome` is the call's response. A dry run is left out.
-  void Record(const std::string& method, const Caller& caller,
-              const google::protobuf::Message& request,
-              const Result<const google::protobuf::Message*>& outcome) const;
+  // `outcome` is the call's response. A dry run is left out. The audit line is written at once,
+  // and the event when the result is destroyed, so that a reply need not wait for it.
+  Cleanup Record(const std::string& method, const Caller& caller,
+                 const google::protobuf::Message& request,
+                 const Result<const google::protobuf::Message*>& outcome) const;
 
  private:
   const Inventory* inventory_;

@@ -157,25 +157,31 @@ Async<> Dispatcher::RunUnary(const AdmittedCall& admitted, std::shared_ptr<Reply
   timer.async_wait([reply](std::error_code cancelled) {
     if (!cancelled) reply->Send(FailWithDeadline());
   });
-  Async<Method::Response> work = admitted.method->is_change
-                                     ? RunChange(admitted)
-                                     : admitted.method->unary(admitted.call, *admitted.request);
-  reply->Send(co_await std::move(work));
+  if (admitted.method->is_change) {
+    co_await RunChange(admitted, *reply);
+  } else {
+    reply->Send(co_await admitted.method->unary(admitted.call, *admitted.request));
+  }
   co_return Result<>();
 }
 
-Async<Method::Response> Dispatcher::RunChange(const AdmittedCall& admitted) {
-  GK_CO_TRY(CheckReason(*admitted.request));
+asio::awaitable<void> Dispatcher::RunChange(const AdmittedCall& admitted, Reply& reply) {
+  if (const Result<> checked = CheckReason(*admitted.request); !checked) {
+    reply.Send(std::unexpected(checked.error()));
+    co_return;
+  }
   const auto record = [&](const Result<const Message*>& outcome) {
-    recorder_->Record(admitted.method->name, admitted.caller, *admitted.request, outcome);
+    return recorder_->Record(admitted.method->name, admitted.caller, *admitted.request, outcome);
   };
   const Cleanup unfinished = changes_.Add([&] {
     record(Fail(Reason::kShuttingDown, "The daemon stopped before it learnt the outcome."));
   });
   Result<Method::Response> response =
       co_await admitted.method->unary(admitted.call, *admitted.request);
-  record(response ? Result<const Message*>(response->get()) : std::unexpected(response.error()));
-  co_return std::move(response);
+  // The event is added before the loop can serve the caller's next call.
+  const Cleanup add_event = record(response ? Result<const Message*>(response->get())
+                                            : std::unexpected(response.error()));
+  reply.Send(std::move(response));
 }
 
 Async<> Dispatcher::RunStream(const AdmittedCall& admitted, StreamCall& stream) {

@@ -69,7 +69,7 @@ class Dispatcher {
   Result<Cleanup> Count(const AdmittedCall& admitted);
   void Schedule(std::unique_ptr<AdmittedCall> admitted, std::shared_ptr<Reply> reply);
   Async<> RunUnary(const AdmittedCall& admitted, std::shared_ptr<Reply> reply);
-  Async<Method::Response> RunChange(const AdmittedCall& admitted);
+  asio::awaitable<void> RunChange(const AdmittedCall& admitted, Reply& reply);
   Async<> RunStream(const AdmittedCall& admitted, StreamCall& stream);
   // Ends the stream if the policy no longer allows it, now or while the result lives.
   Cleanup FollowPolicy(const AdmittedCall& admitted, StreamCall& stream) const;
