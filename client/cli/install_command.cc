@@ -6,8 +6,8 @@
 #include <fstream>
 #include <sstream>
 
+#include "client/cli/agent_library.h"
 #include "client/cli/partial_file.h"
-#include "client/cli/run_command.h"
 #include "google/protobuf/struct.pb.h"
 
 namespace gpukeeper::cli {

@@ -7,6 +7,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "client/cli/agent_library.h"
 #include "client/cli/leased_run.h"
 #include "common/limits.h"
 #include "common/permissions.h"
@@ -16,8 +17,6 @@
 namespace gpukeeper::cli {
 namespace {
 
-constexpr const char* kAgentFile = "libgpukeeper_agent.so";
-constexpr const char* kInjection = "CUDA_INJECTION64_PATH";
 constexpr const char* kSocket = "GPUKEEPER_AGENT_SOCKET";
 constexpr const char* kAllow = "GPUKEEPER_ALLOW";
 
@@ -35,27 +34,12 @@ bool AreTokens(const std::string& text) {
 }
 
 std::string FindAgent() {
-  if (const std::string taken = ReadVariable(kInjection);
-      !taken.empty() && !taken.ends_with(kAgentFile)) {
-    throw CLI::ValidationError(std::format(
-        "{} is already '{}', and CUDA loads only one library. Unset it, or do without the agent",
-        kInjection, taken));
-  }
-  const absl::StatusOr<std::filesystem::path> agent = PackagedAgent();
+  const absl::StatusOr<std::filesystem::path> agent = AgentToInject();
   if (!agent.ok()) throw CLI::ValidationError(std::string(agent.status().message()));
   return *agent;
 }
 
 }  // namespace
-
-absl::StatusOr<std::filesystem::path> PackagedAgent() {
-  std::filesystem::path agent =
-      std::filesystem::read_symlink("/proc/self/exe").parent_path().parent_path() / "lib" /
-      kAgentFile;
-  if (std::filesystem::exists(agent)) return agent;
-  return absl::InvalidArgumentError(agent.string() +
-                                    " is missing. Keep the package's bin and lib folders together");
-}
 
 RunCommand::RunCommand(const Command& program) {
   const Command run = program.Add(
@@ -98,7 +82,7 @@ void RunCommand::SetEnvironment(const std::vector<std::string>& command,
     throw CLI::ValidationError("--memory",
                                "this Slurm job has the memory of its shards already. Leave it out");
   }
-  SetVariable(kInjection, FindAgent());
+  SetVariable(kInjectionVariable, FindAgent());
   SetVariable(kAllow, allow.empty() && !allow_.empty() ? "none" : allow);
   if (!address.empty() && AgentSocketBeside(address).empty())
     throw CLI::ValidationError(

@@ -1,7 +1,6 @@
 #ifndef GPUKEEPER_CLIENT_CLI_RUN_COMMAND_H_
 #define GPUKEEPER_CLIENT_CLI_RUN_COMMAND_H_
 
-#include <filesystem>
 #include <string>
 #include <vector>
 
@@ -32,9 +31,6 @@ class RunCommand {
   LeaseOptions lease_options_;
   CLI::Option* memory_ = nullptr;
 };
-
-// The agent that came with this program.
-absl::StatusOr<std::filesystem::path> PackagedAgent();
 
 }  // namespace gpukeeper::cli
 

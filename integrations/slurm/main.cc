@@ -16,6 +16,7 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_replace.h"
+#include "client/cli/agent_library.h"
 #include "common/program/flags.h"
 #include "common/slurm_title.h"
 #include "common/text.h"
@@ -38,7 +39,6 @@ using Clock = std::chrono::steady_clock;
 constexpr const char* kTokenVariable = "GPUKEEPER_LEASE_SLURM";
 // Whose token that is, as JOB@NODE. Steps inherit both, and so do the jobs that this one submits.
 constexpr const char* kJobVariable = "GPUKEEPER_SLURM_JOB";
-constexpr const char* kAgentFile = "libgpukeeper_agent.so";
 
 // Slurm passes it on only once this program has ended.
 void Say(const std::string& text) {
@@ -89,16 +89,8 @@ absl::StatusOr<std::string> FindToken(const Job& job, const std::string& inherit
 }
 
 absl::Status ExportAgent() {
-  const std::string taken = ReadVariable("CUDA_INJECTION64_PATH");
-  if (!taken.empty() && !taken.ends_with(kAgentFile))
-    return absl::InvalidArgumentError(
-        "CUDA_INJECTION64_PATH names another library, and CUDA loads only one. Unset it.");
-  const std::filesystem::path agent =
-      std::filesystem::read_symlink("/proc/self/exe").parent_path().parent_path() / "lib" /
-      kAgentFile;
-  if (std::error_code error; !std::filesystem::exists(agent, error))
-    return absl::NotFoundError(agent.string() + " is missing.");
-  Export("CUDA_INJECTION64_PATH", agent);
+  ABSL_ASSIGN_OR_RETURN(const std::filesystem::path agent, cli::AgentToInject());
+  Export(cli::kInjectionVariable, agent);
   Export("GPUKEEPER_AGENT_SOCKET", AgentSocketBeside(absl::GetFlag(FLAGS_server)));
   // So that CUDA takes the number in CUDA_VISIBLE_DEVICES for the GPU that Slurm means.
   Export("CUDA_DEVICE_ORDER", "PCI_BUS_ID");

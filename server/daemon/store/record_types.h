@@ -83,9 +83,10 @@ struct Holder {
   // 0 for none.
   uint32_t slurm_job_id = 0;
 
-  static std::string KeyOfSlurmJob(uint32_t id) { return "slurm-" + std::to_string(id); }
   // What names its Slurm job or its pod. Empty if it has neither.
-  std::string JobKey() const { return slurm_job_id != 0 ? KeyOfSlurmJob(slurm_job_id) : pod_uid; }
+  std::string JobKey() const {
+    return slurm_job_id != 0 ? "slurm-" + std::to_string(slurm_job_id) : pod_uid;
+  }
   bool operator==(const Holder&) const = default;
 };
 
