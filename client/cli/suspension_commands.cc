@@ -100,8 +100,8 @@ absl::Status BlockSuspensions(Invocation& cli, std::chrono::milliseconds time) {
 }
 
 absl::Status ResumeAllAndKeepAwake(Invocation& cli, std::chrono::milliseconds time) {
-  absl::Status status = BlockSuspensions(cli, time);
-  if (status.ok()) status = ResumeAll(cli, /*dry_run=*/false);
+  ABSL_RETURN_IF_ERROR(BlockSuspensions(cli, time));
+  absl::Status status = ResumeAll(cli, /*dry_run=*/false);
   // A sleeper that did not fit can wake only if another goes to sleep.
   if (!status.ok()) BlockSuspensions(cli, {}).IgnoreError();
   return status;

@@ -257,7 +257,7 @@ def test_a_job_whose_memory_is_taken_during_a_restart_waits_within_its_limit(clu
     with node.job(devices) as job:
         with node.machine.workload("--live=5GiB"):
             node.start_daemon()
-            wait_until(lambda: node.leases()[0].lent_bytes)
+            wait_until(lambda: node.leases()[0].error.reason == "OUT_OF_MEMORY")
             assert job(f"{START}; fits(GIB), fits(8 * GIB)") == [True, False]
             job.send("fits(7 * GIB)")
             wait_until(lambda: node.api.waits())

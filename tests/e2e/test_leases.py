@@ -290,7 +290,7 @@ def test_after_a_crash_leases_are_held_again_or_say_why_not(daemon, start_daemon
         assert late(f"{START}; fits(3 * GIB)")
 
 
-@pytest.mark.parametrize("taken", [6 * GIB, 9 * GIB], ids=["a part", "all"])
+@pytest.mark.parametrize("taken", ["filled(6 * GIB)", "import allocating; allocating.take_all([])"])
 @pytest.mark.parametrize("kind", ["holder", "may wait", "has waited"])
 def test_after_a_crash_a_placed_job_waits_for_what_was_taken(
     daemon, start_daemon, machine, kind, taken
@@ -310,13 +310,32 @@ def test_after_a_crash_a_placed_job_waits_for_what_was_taken(
     wait_until(lambda: machine.used_bytes() == 0)
     with Job(machine, daemon.agent_socket, GPUKEEPER_LEASE=lease.token) as job:
         with Job(machine, None) as intruder:
-            intruder(f"{START}; filled({taken})")
+            intruder(f"{START}; {taken}")
             api = start_daemon(machine, folder=daemon.folder).admin
             wait_until(lambda: api.events("LEASE_MEMORY_TAKEN"))
             assert api.lease_state(lease) == "HELD"
+            with refused("UNAVAILABLE", "BUSY", saying="Others have the memory"):
+                api.ClaimLease(name=lease.name, holder={"pod_uid": POD})
             job.send(f"{START}; fits(5 * GIB), fits(6 * GIB)")
             wait_until(lambda: api.waits())
         assert job.receive() == [True, False]
+
+
+def test_memory_that_was_taken_during_a_crash_goes_back_to_its_lease_first(
+    daemon, start_daemon, machine
+):
+    lease = daemon.admin.lease(6 * GIB, queue=True)
+    daemon.kill()
+    wait_until(lambda: machine.used_bytes() == 0)
+    with Job(machine, None) as intruder:
+        intruder(f"{START}; filled(8 * GIB)")
+        api = start_daemon(machine, folder=daemon.folder).admin
+        wait_until(lambda: api.events("LEASE_MEMORY_TAKEN"))
+        later = api.lease(6 * GIB, queue=True)
+    wait_until(lambda: api.GetLease(name=lease.name).held_bytes == 6 * GIB)
+    assert api.lease_state(later) == "QUEUED"
+    assert not api.GetLease(name=lease.name).HasField("error")
+    assert len(api.events("LEASE_MEMORY_TAKEN")) == 1
 
 
 def test_the_driver_is_not_detached_from_under_a_hold(api):

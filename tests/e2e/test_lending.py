@@ -3,7 +3,7 @@
 import pytest
 
 from support import GIB, wait_until
-from support.api import refused, steps_of
+from support.api import ApiError, outcome, refused, steps_of
 from support.job import START, Job
 from support.lending import BOTH, BUSY, FLAGS, await_idle, with_data
 from support.users import users_of
@@ -320,12 +320,17 @@ def test_jobs_that_are_kept_awake_sleep_again_only_when_that_ends(api, cli, slee
     api.DeleteLease(name=sleeper.borrower.name)
     assert "is running" in cli("resume --all --keep-awake 10m")
     await_idle(api, sleeper)
-    with refused("RESOURCE_EXHAUSTED", "OUT_OF_MEMORY"):
-        api.lease(4 * GIB, holder_allows_suspend=True)
-    with refused("FAILED_PRECONDITION", "NOT_SUSPENDABLE", saying="blocked for another"):
+    cli.fails("resume --all --keep-awake 2h", 2)
+
+    def borrow():
+        return outcome(api.lease, size=4 * GIB, holder_allows_suspend=True)
+
+    assert borrow().reason == "OUT_OF_MEMORY"
+    with refused("UNAVAILABLE", "BUSY", saying="blocked for another"):
         api.suspend(sleeper)
     cli("resume --all --keep-awake 0s")
-    api.suspend(sleeper)
+    wait_until(lambda: not isinstance(borrow(), ApiError), 20)
+    assert api.is_asleep(sleeper)
 
 
 def test_a_sleeper_that_does_not_fit_ends_the_keeping_awake(api, cli, sleeper):

@@ -22,7 +22,7 @@ void LeaseShare::ForgetEndedMembers() const {
 }
 
 bool LeaseShare::IsGuaranteed() const {
-  return files_.hold && ledger().data().may_hold && !ledger().has_managed_memory();
+  return ledger().data().may_hold && !ledger().has_managed_memory();
 }
 
 uint64_t LeaseShare::SizeLeft() const {

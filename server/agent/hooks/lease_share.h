@@ -41,7 +41,7 @@ class LeaseShare {
   [[nodiscard]] Cleanup Lock();
   void ForgetEndedMembers() const;
 
-  // Whether its unused part is meant to be held, and not only booked.
+  // Whether its unused part is meant to be held, even if a full GPU has allowed no hold.
   bool IsGuaranteed() const;
   // How much of the size, and of the limit, the lease's other processes leave to this one.
   uint64_t PromisedLeft() const;

@@ -73,7 +73,7 @@ Async<> Suspender::BlockFor(Clock::duration duration, Deadline deadline) {
 Result<> Suspender::CheckNotBlocked() const {
   if (time_->Now() >= blocked_until_) return {};
   return Fail(
-      Reason::kNotSuspendable,
+      Reason::kBusy,
       "Suspensions are blocked for another {}. 'gpukeeper resume --all --keep-awake 0s' "
       "allows them again.",
       FormatDuration(std::chrono::ceil<std::chrono::seconds>(blocked_until_ - time_->Now())));

@@ -22,11 +22,12 @@ Result<> CheckCanJoin(const LeaseRecord& lease, const Holder& holder) {
   GK_TRY(CheckNotFailed(lease));
   if (lease.state == LeaseState::kPending)
     return Fail(Reason::kBusy, "Lease {} is still waiting for room. Try again later.", lease.id);
-  if (lease.lent_bytes > 0)
-    return Fail(Reason::kBusy,
-                "Lease {} has lent its memory, which only a holder with the agent can wait for. "
-                "Try again later.",
-                lease.id);
+  if (lease.lent_bytes > 0 || lease.lacks_memory())
+    return Fail(
+        Reason::kBusy,
+        "Others have the memory of lease {}, which only a holder with the agent can wait for. "
+        "Try again later.",
+        lease.id);
   if (holder == Holder() && !lease.has_holder())
     return Fail(Reason::kInvalidArgument,
                 "holder is required, since lease {} has none. Name a process or a pod.", lease.id);

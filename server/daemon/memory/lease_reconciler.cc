@@ -10,7 +10,7 @@
 #include <string>
 #include <utility>
 
-#include "core/base/bytes.h"
+#include "core/nvml/readings.h"
 #include "server/daemon/memory/holders.h"
 
 namespace gpukeeper {
@@ -34,7 +34,10 @@ bool LacksHold(const LeaseRecord& lease) {
 }
 
 // Its job may have started already, and without the lease would run with no limit or guarantee.
-bool OutlastsShortage(const LeaseRecord& lease) { return lease.has_holder() || lease.may_wait; }
+// On MIG it has neither anyway, and cannot wait.
+bool OutlastsShortage(const LeaseRecord& lease) {
+  return (lease.has_holder() || lease.may_wait) && !nvml::IsMigUuid(lease.gpu);
+}
 
 std::set<ProcessKey> ProcessesOf(const LeaseRecord& lease) {
   std::set<ProcessKey> processes = lease.members;
@@ -268,8 +271,8 @@ Async<> LeaseReconciler::Reconcile(const std::string& gpu, Observed& observed) {
     const Result<> held = co_await HoldAgain(lease);
     current = table_->Current(lease);
     if (held || current == nullptr || !LacksHold(*current)) continue;
-    if (held.error().reason == Reason::kOutOfMemory && !OutlastsShortage(*current)) {
-      table_->Fail(lease, held.error());
+    if (held.error().reason == Reason::kOutOfMemory) {
+      HandleShortage(*current, held.error());
       continue;
     }
     table_->Change(lease, [&](LeaseRecord& changed) { changed.error = held.error(); });
@@ -277,6 +280,17 @@ Async<> LeaseReconciler::Reconcile(const std::string& gpu, Observed& observed) {
     co_return held;
   }
   co_return Result<>();
+}
+
+void LeaseReconciler::HandleShortage(LeaseRecord lease, const Error& shortage) {
+  if (!OutlastsShortage(lease)) {
+    table_->Fail(lease, shortage);
+  } else if (!lease.lacks_memory()) {
+    table_->Change(lease, [&](LeaseRecord& changed) { changed.error = shortage; });
+    table_->Announce(lease,
+                     "stays booked, and its job waits for what it lacks. " + shortage.message,
+                     LeaseNotice::Kind::kMemoryTaken);
+  }
 }
 
 bool LeaseReconciler::NeedsUpkeep(const LeaseRecord& lease) const {
@@ -327,19 +341,9 @@ Async<> LeaseReconciler::HoldAgain(LeaseRecord lease) {
     if (shortage.shortfall_bytes <= snapshot.unsteady_bytes)
       co_return Fail(Reason::kBusy,
                      "The memory is reserved but not held: other holds are changing.");
-    if (!OutlastsShortage(lease)) {
-      co_return FailWithShortage(
-          shortage, std::format("Its memory was taken while the daemon was down. It needs {}",
-                                FormatBytes(lease.size_bytes)));
-    }
-    lease.lent_bytes = std::min(
-        lease.size_bytes, lease.lent_bytes + RoundUp(shortage.shortfall_bytes, kDevicePageBytes));
-    table_->Change(lease, [&](LeaseRecord& changed) { changed.lent_bytes = lease.lent_bytes; });
-    table_->Announce(lease,
-                     std::format("lacks {}, which others took while the daemon was down. Its "
-                                 "holder waits for that if it needs it.",
-                                 FormatBytes(lease.lent_bytes)),
-                     LeaseNotice::Kind::kMemoryTaken);
+    co_return FailWithShortage(
+        shortage, std::format("Its memory was taken while the daemon was down. It needs {}",
+                              FormatBytes(lease.size_bytes)));
   }
   co_return co_await table_->Hold(lease, snapshot.memory.free_bytes);
 }

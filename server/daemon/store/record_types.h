@@ -152,6 +152,10 @@ struct LeaseRecord {
   bool tentative = false;
 
   uint64_t unlent_bytes() const { return size_bytes - std::min(size_bytes, lent_bytes); }
+  // Whether it could not be held again after a restart, because others have its memory.
+  bool lacks_memory() const {
+    return state == State::kHeld && error && error->reason == Reason::kOutOfMemory;
+  }
   State GrantedState() const { return members.empty() ? State::kHeld : State::kClaimed; }
   bool has_holder() const { return holder != Holder() || !members.empty(); }
   bool operator==(const LeaseRecord&) const = default;
