@@ -17,7 +17,7 @@ struct BoardRow {
   std::array<char, 55> gpu;
   std::atomic<uint64_t> booked_bytes;
   std::atomic<uint64_t> unleased_bytes;
-  std::atomic<uint64_t> version;
+  std::atomic<std::chrono::steady_clock::time_point> read_time;
 };
 using BoardRows = std::array<BoardRow, 256>;
 
@@ -57,7 +57,7 @@ void BookingBoard::Set(std::string_view gpu, const Booking& booking) {
     if (!row.is_used) gpu.copy(row.gpu.data(), row.gpu.size() - 1);
     row.booked_bytes = booking.booked_bytes;
     row.unleased_bytes = booking.unleased_bytes;
-    row.version = booking.version;
+    row.read_time = booking.read_time;
     row.is_used = true;
     return;
   }
@@ -67,7 +67,9 @@ Booking BookingBoard::Read(std::string_view gpu) const {
   for (const BoardRow& row : file_.As<const BoardRows>()) {
     if (!row.is_used) break;
     if (gpu != row.gpu.data()) continue;
-    const Booking booking{row.booked_bytes, row.unleased_bytes, row.version};
+    // First, so that the figures are no older than the time says.
+    const std::chrono::steady_clock::time_point read_time = row.read_time;
+    const Booking booking{row.booked_bytes, row.unleased_bytes, read_time};
     return booking.is_empty() || HasDaemon() ? booking : Booking();
   }
   return {};

@@ -1,6 +1,7 @@
 #ifndef GPUKEEPER_CORE_GATE_BOOKING_BOARD_H_
 #define GPUKEEPER_CORE_GATE_BOOKING_BOARD_H_
 
+#include <chrono>
 #include <cstdint>
 #include <string_view>
 #include <utility>
@@ -16,8 +17,8 @@ struct Booking {
   // At least what nobody had leased or used at the daemon's last reading. More than that is free
   // while a hold changes hands. The largest number is for a GPU where none does.
   uint64_t unleased_bytes = UINT64_MAX;
-  // Rises with each reading.
-  uint64_t version = 0;
+  // When that reading began.
+  std::chrono::steady_clock::time_point read_time;
 
   bool is_empty() const { return booked_bytes == 0 && unleased_bytes == UINT64_MAX; }
 };

@@ -1,6 +1,7 @@
 #include "server/agent/hooks/gpu_account.h"
 
 #include <algorithm>
+#include <chrono>
 
 namespace gpukeeper::agent {
 namespace {
@@ -89,10 +90,7 @@ GpuAccount::Outcome GpuAccount::CheckRoom(const Allocation& allocation, uint64_t
   const uint64_t unheld =
       std::max(beyond_leases, SaturatingSubtract(allocation.piece.bytes, HoldBytes()));
   const uint64_t excess = SaturatingSubtract(used_bytes_, Sum(&LeaseShare::SizeLeft));
-  if (std::exchange(booking_version_, booking.version) != booking.version)
-    excess_at_booking_ = std::exchange(peak_excess_, excess);
-  const bool is_confirmed =
-      excess + beyond_leases <= SaturatingAdd(booking.unleased_bytes, excess_at_booking_);
+  const bool is_confirmed = allowance_.Allows(booking, excess, beyond_leases);
   if (IsSetAside() ||
       (is_confirmed && booking.booked_bytes == 0 && (unheld == 0 || leases_.empty())))
     return Outcome::kDone;
@@ -158,7 +156,8 @@ GpuAccount::Outcome GpuAccount::Allocate(const Allocation& allocation) {
   if (given > 0U) objects_[{allocation.device.client, handle}] = {allocation.device.device, *given};
   used_bytes_ += given.value_or(0);
   if (used_bytes_ >= former_bytes_) former_bytes_ = 0;
-  peak_excess_ = std::max(peak_excess_, SaturatingSubtract(used_bytes_, size_left));
+  allowance_.NoteExcess(SaturatingSubtract(used_bytes_, size_left),
+                        std::chrono::steady_clock::now());
   Charge(used_bytes_);
   for (LeaseShare& lease : leases_) lease.Refill(*device());
   if (given) return Outcome::kDone;

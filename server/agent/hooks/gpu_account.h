@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "core/gate/booking_board.h"
+#include "core/gate/excess_allowance.h"
 #include "core/gate/kernel_device.h"
 #include "core/wire/frame.h"
 #include "server/agent/hooks/lease_share.h"
@@ -143,11 +144,7 @@ class GpuAccount {
   SpareMemory spare_;
   // What it had spare, from ReleaseSpare until RestoreSpare.
   std::optional<uint64_t> released_spare_;
-  // The last booking that it has seen, and the most that it used beyond its leases in the spells
-  // before and since. The daemon may have counted that much as taken.
-  uint64_t booking_version_ = 0;
-  uint64_t excess_at_booking_ = 0;
-  uint64_t peak_excess_ = 0;
+  ExcessAllowance allowance_;
   // Whether a lease keeps a handle of the job's.
   bool has_freed_ = false;
 };

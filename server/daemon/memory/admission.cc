@@ -96,10 +96,11 @@ Async<MemorySnapshot> Admission::ReadSnapshot(std::string gpu) {
   GK_CO_ASSIGN(const std::shared_ptr<Gpu> found, co_await inventory_->Find(gpu));
   const DaemonReservations& own = own_reservations_[gpu];
   const DaemonReservations::Cursor cursor = own.cursor();
+  const Clock::time_point began = Clock::now();
   GK_CO_ASSIGN(MemorySnapshot snapshot, co_await snapshot_reader_.ReadSnapshot(
                                             found, SnapshotReader::ListProcesses::kAlways));
   snapshot.own_bytes = own.KeptBytes(cursor);
-  holds_->SetBooking(gpu, {snapshot.booked_bytes, UnleasedBytes(snapshot)});
+  holds_->SetBooking(gpu, {snapshot.booked_bytes, UnleasedBytes(snapshot), began});
   co_return snapshot;
 }
 

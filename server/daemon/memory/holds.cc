@@ -185,7 +185,6 @@ void Holds::Discard(std::vector<OwnedFile> files) {
 
 void Holds::SetBooking(const std::string& gpu, Booking booking) {
   if (booking.is_empty() && bookings_.erase(gpu) == 0) return;
-  booking.version = ++booking_version_;
   if (!booking.is_empty()) bookings_[gpu] = booking;
   if (board_) board_->Set(gpu, booking);
 }

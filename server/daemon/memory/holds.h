@@ -98,7 +98,6 @@ class Holds {
   std::map<std::string, std::shared_ptr<Hold>> holds_;
   Result<BookingBoard> board_ = BookingBoard::Create();
   std::map<std::string, Booking> bookings_;
-  uint64_t booking_version_ = 0;
   Listeners release_listeners_;
 };
 
