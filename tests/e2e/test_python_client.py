@@ -133,6 +133,8 @@ def test_a_queued_lease_outlasts_a_restart_and_is_granted(client, daemon, start_
 def test_ctrl_c_leaves_the_queue(api, start_script):
     api.lease(8 * GIB)
     script = start_script()
+    # A shell starts its background jobs with this signal ignored.
+    script("import signal; _ = signal.signal(signal.SIGINT, signal.default_int_handler)")
     script.send(
         "try: gpukeeper.Client().lease('4GiB', among=0, wait='1h').__enter__()\n"
         "except KeyboardInterrupt: pass"

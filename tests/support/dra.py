@@ -183,7 +183,12 @@ class DraNode(contextlib.AbstractContextManager):
     def files(self):
         """What the driver has written for claims, with their contents."""
         paths = [*self.cdi_dir.glob("gpukeeper*"), *self.kubelet_dir.glob("plugins/*/claims/*")]
-        return {path: path.read_text() for path in paths}
+        contents = {}
+        for path in paths:
+            # The driver may be removing it just now.
+            with contextlib.suppress(FileNotFoundError):
+                contents[path] = path.read_text()
+        return contents
 
     def prepared(self, claim):
         """The CDI devices for its containers."""

@@ -3,6 +3,7 @@
 #include <pthread.h>
 
 #include <array>
+#include <atomic>
 #include <cerrno>
 #include <cstdint>
 #include <new>
@@ -51,14 +52,15 @@ constexpr auto kImports = [] {
 // On x86-64 a word stands for any integer or pointer, and spare arguments do no harm.
 using Word = intptr_t;
 
-std::array<void*, kImports.size()> originals;
+// Atomic, since the driver has a thread running while the hooks are installed.
+std::array<std::atomic<void*>, kImports.size()> originals;
 
 // After a lock that succeeds, the count stays raised until the unlock.
 template <size_t kIndex, typename... Words>
 __attribute__((always_inline, no_sanitize("undefined"))) inline Word CountAround(Caller* caller,
                                                                                  Words... words) {
   constexpr Effect kEffect = kImports[kIndex].effect;
-  auto* original = reinterpret_cast<Word (*)(Words...)>(originals[kIndex]);
+  auto* original = reinterpret_cast<Word (*)(Words...)>(originals[kIndex].load());
   if (caller == nullptr) return original(words...);
   if constexpr (kEffect == Effect::kUnlocks) {
     // An unlock never sleeps, so the section can end first.
