@@ -272,7 +272,7 @@ Async<> LeaseReconciler::Reconcile(const std::string& gpu, Observed& observed) {
     current = table_->Current(lease);
     if (held || current == nullptr || !LacksHold(*current)) continue;
     if (held.error().reason == Reason::kOutOfMemory) {
-      HandleShortage(*current, held.error());
+      HandleShortage(LeaseRecord(*current), held.error());
       continue;
     }
     table_->Change(lease, [&](LeaseRecord& changed) { changed.error = held.error(); });
@@ -282,7 +282,7 @@ Async<> LeaseReconciler::Reconcile(const std::string& gpu, Observed& observed) {
   co_return Result<>();
 }
 
-void LeaseReconciler::HandleShortage(LeaseRecord lease, const Error& shortage) {
+void LeaseReconciler::HandleShortage(const LeaseRecord& lease, const Error& shortage) {
   if (!OutlastsShortage(lease)) {
     table_->Fail(lease, shortage);
   } else if (!lease.lacks_memory()) {

@@ -55,7 +55,7 @@ class LeaseReconciler {
   void FailAllOn(const std::string& gpu, const Error& why);
   // For a claimed lease none of whose processes runs, and so none keeps its hold.
   // For a lease whose memory was taken while the daemon was down.
-  void HandleShortage(LeaseRecord lease, const Error& shortage);
+  void HandleShortage(const LeaseRecord& lease, const Error& shortage);
   bool NeedsUpkeep(const LeaseRecord& lease) const;
   Async<> KeepUp(LeaseRecord lease);
   Async<> HoldAgain(LeaseRecord lease);
