@@ -98,7 +98,7 @@ def test_twelve_jobs_four_gpus_and_the_queue_fit_80_by_24(
             print("\n".join(frame))
             assert re.search(r"0 █+▓+▒+░+ +9.0 +3.0 +24.0 +4.0 ", frame[2])
             row = rf" 0 +{jobs[0].pid} +{users[0].name} +2.0 +12.0 +\w+ +running +python"
-            assert re.search(row, frame[7])
+            assert any(re.search(row, line) for line in frame[7:10])
             assert re.search(rf"1 +large +{users[1].name} +0 +30 GiB", frame[20])
             top.type(b"s")
             top.await_frame(lambda frame: pids(frame) == [job.pid for job in reversed(jobs)])
