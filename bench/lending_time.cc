@@ -35,6 +35,7 @@ Result<> TimeBorrowing(const Setting& setting) {
   reclaim.set_name(std::format("processes/{}", lender.pid()));
   Samples borrowing;
   Samples reclaiming;
+  Samples allocating;
   for (int round = 0; round < setting.Rounds(15); ++round) {
     AwaitIdleness(setting);
     GK_ASSIGN(const Job::Span span, borrower.Do("borrow"));
@@ -45,10 +46,14 @@ Result<> TimeBorrowing(const Setting& setting) {
     GK_TRY(reclaiming.Time([&] {
       return rig.admin().Call<v1::ReclaimMemoryResponse>("ProcessService/ReclaimMemory", reclaim);
     }));
+    GK_ASSIGN(const Job::Span drivers, stranger.Do("borrow"));
+    allocating.Add(drivers.ended - drivers.began);
+    GK_TRY(stranger.Do("repay"));
     GK_TRY(lender.Do("cache a loan"));
   }
   PrintExcess("8 GiB from an idle cache / the reclaim alone, median", borrowing.median(),
               reclaiming.median(), 20e-3);
+  Print({"  The driver's allocation just after a reclaim", "", FormatTime(allocating.median())});
   Print({"  The same allocation without the agent", "fails"});
   return {};
 }
