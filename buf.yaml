@@ -16,6 +16,3 @@ breaking:
   use:
     # The strictest: generated code must go on compiling too.
     - FILE
-  except:
-    # Protos without one made each user map the files, and such a mapping still wins.
-    - FILE_SAME_GO_PACKAGE
