@@ -26,6 +26,8 @@ class World:
         self.ids = (f"lease-{number}" for number in itertools.count())
         # Acknowledged and not deleted, by name.
         self.leases = {}
+        # The daemon that last showed each lease with a short TTL, by the lease's name.
+        self.shown_by = {}
         # The name of each one's lease, which may be gone.
         self.jobs = {}
         self.seen = collections.Counter()
@@ -65,6 +67,8 @@ class World:
             self.seen["refusal"] += 1
         else:
             self.leases[lease.name] = lease
+            if lease.ttl.seconds < LONG:
+                self.shown_by[lease.name] = self.daemon
             self.seen.update(["grant", *(enum_name(step, "kind") for step in lease.room_steps)])
 
     def delete(self):
@@ -203,7 +207,12 @@ class World:
             assert name not in listed, listed[name].error.message
             assert self.leases.pop(name).ttl.seconds < LONG, f"{name} is lost"
             self.seen["expiry"] += 1
-        assert live == self.leases.keys()
+        for name in live - self.leases.keys():
+            # An expiry shows before it is on the disk, so a crash just after it can undo it.
+            assert self.shown_by.get(name) not in (None, self.daemon), listed[name]
+            self.leases[name] = listed[name]
+            self.seen["undone expiry"] += 1
+        self.shown_by |= {name: self.daemon for name in live if listed[name].ttl.seconds < LONG}
         states = {p.pid: enum_name(p, "state") for p in self.api.ListProcesses().processes}
         assert "FAILED" not in [states[job.pid] for job in self.jobs]
 
