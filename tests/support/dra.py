@@ -5,6 +5,7 @@ import copy
 import json
 import re
 import subprocess
+from uuid import uuid4
 
 import yaml
 
@@ -77,6 +78,18 @@ class DraCluster(Cluster):
         self.apply(*claim_and_pod(name, *requests, **options))
         return wait_until(lambda: self.allocated().get(name), 60)
 
+    def allocate_again(self, name, claim):
+        """A new claim with the same allocation, whether or not there is room for it."""
+        twin, _ = claim_and_pod(name, *claim["spec"]["devices"]["requests"])
+        self.apply(twin)
+        status = {"allocation": copy.deepcopy(claim["status"]["allocation"])}
+        for result in results_of({"status": status}):
+            if "shareID" in result:
+                result["shareID"] = str(uuid4())
+        patch = ["--subresource=status", "--type=merge", "-p", json.dumps({"status": status})]
+        self.kubectl("patch", "resourceclaim", name, "-n", "default", *patch)
+        return self.allocated()[name]
+
     def is_unschedulable(self, name):
         pod = self.read(f"/api/v1/namespaces/default/pods/{name}")
         return "cannot allocate all claims" in str(pod["status"]) and "nodeName" not in pod["spec"]
@@ -90,13 +103,18 @@ class DraCluster(Cluster):
         query = f"fieldSelector=spec.nodeName={node},spec.driver=gpukeeper"
         return self.read(f"{RESOURCES}/resourceslices?{query}")["items"]
 
-    def offered(self, node):
-        """Each device's capacity, by UUID."""
+    def devices(self, node):
+        """By UUID."""
         listed = [d for each in self.slices(node) for d in each["spec"].get("devices") or []]
         devices = [d for d in listed if not d["name"].startswith("placeholder-")]
-        return {
-            d["attributes"]["uuid"]["string"]: d["capacity"]["memory"]["value"] for d in devices
-        }
+        return {d["attributes"]["uuid"]["string"]: d for d in devices}
+
+    def offered(self, node):
+        """Each device's capacity, by UUID."""
+        return {uuid: d["capacity"]["memory"]["value"] for uuid, d in self.devices(node).items()}
+
+    def given_whole(self, node):
+        return [uuid for uuid, d in self.devices(node).items() if not d["allowMultipleAllocations"]]
 
     def warnings(self, reason):
         events = self.read(f"/api/v1/events?fieldSelector=reason={reason}")["items"]
