@@ -43,12 +43,17 @@ def start_node(cluster, simulate, start_daemon, new_folder):
         yield start
 
 
+def gpu_of(claim):
+    """Its node and its device."""
+    (result,) = results_of(claim)
+    return result["pool"], result["device"]
+
+
 def those_that_fit(claims, sizes):
     """Leaves out each claim that would take its GPU past 10 GiB."""
     used, fitting = collections.Counter(), {}
     for name, claim in claims.items():
-        (result,) = results_of(claim)
-        gpu = result["pool"], result["device"]
+        gpu = gpu_of(claim)
         if used[gpu] + sizes[name] <= 10:
             used[gpu] += sizes[name]
             fitting[name] = claim
@@ -67,8 +72,7 @@ def test_a_burst_of_claims_fills_the_gpus_without_overbooking(cluster, start_nod
         allocated = cluster.allocated()
         used = collections.Counter()
         for name, claim in allocated.items():
-            (result,) = results_of(claim)
-            used[result["pool"], result["device"]] += sizes[name]
+            used[gpu_of(claim)] += sizes[name]
         smallest = min((sizes[name] for name in sizes.keys() - allocated.keys()), default=11)
         return all(used[gpu] + smallest > 10 for gpu in gpus) and allocated
 

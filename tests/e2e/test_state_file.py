@@ -96,16 +96,15 @@ def test_a_crash_undoes_an_expiry_only_until_its_memory_is_granted_again(
 ):
     size = api.available()
     survivor = api.lease(size, ttl=5)
-    # Leaving full_disk() fails once the daemon is dead.
-    with contextlib.suppress(ProcessLookupError), contextlib.ExitStack() as full:
-        full.enter_context(daemon.full_disk())
+    with daemon.full_disk():
         wait_until(lambda: not api.ListLeases().leases)
         with refused("INTERNAL", "STORAGE_FAILED"):
             api.lease(size)
-        if is_saved:
-            full.close()
-            wait_until(lambda: not api.GetNode().HasField("storage_error"))
-            survivor = api.lease(size)
+        if not is_saved:
+            daemon.kill()
+    if is_saved:
+        wait_until(lambda: not api.GetNode().HasField("storage_error"))
+        survivor = api.lease(size)
         daemon.kill()
     api = start_daemon(machine, folder=daemon.folder).admin
     assert [lease.name for lease in api.ListLeases().leases] == [survivor.name]

@@ -158,7 +158,8 @@ class Daemon:
         try:
             yield
         finally:
-            resource.prlimit(self.process.pid, resource.RLIMIT_FSIZE, usual)
+            if self.process.returncode is None:
+                resource.prlimit(self.process.pid, resource.RLIMIT_FSIZE, usual)
 
     @contextlib.contextmanager
     def stuck_loop(self):

@@ -104,7 +104,7 @@ class DraCluster(Cluster):
         return self.read(f"{RESOURCES}/resourceslices?{query}")["items"]
 
     def devices(self, node):
-        """By UUID."""
+        """The GPUs in the node's slices, by UUID."""
         listed = [d for each in self.slices(node) for d in each["spec"].get("devices") or []]
         devices = [d for d in listed if not d["name"].startswith("placeholder-")]
         return {d["attributes"]["uuid"]["string"]: d for d in devices}
@@ -114,6 +114,7 @@ class DraCluster(Cluster):
         return {uuid: d["capacity"]["memory"]["value"] for uuid, d in self.devices(node).items()}
 
     def given_whole(self, node):
+        """The UUIDs of the GPUs that claims cannot share."""
         return [uuid for uuid, d in self.devices(node).items() if not d["allowMultipleAllocations"]]
 
     def warnings(self, reason):
